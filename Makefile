@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all lint
+
+demo: .venv/installed-test
+	$(BIN)/python examples/demo.py
+
+test: .venv/installed-test
+	$(BIN)/pytest -m "not slow"
+
+test-all: .venv/installed-test .venv/installed-frameworks
+	$(BIN)/pytest
+
+# mypy finds a package by its folder's name, so it reads the checkout through a link called shardset.
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .venv/typecheck && ln -sfn ../.. .venv/typecheck/shardset
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@
