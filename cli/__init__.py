@@ -1,0 +1,31 @@
+"""The `shardset` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from . import convert, datasets
+from .terminal import clean, errors
+
+app = typer.Typer(
+    help="Convert training tensors to safetensors shards with an offsets index, and look at the result.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command(context_settings={"ignore_unknown_options": True})(datasets.show)  # so that -1 is an item
+for command in (convert.convert, convert.verify, datasets.info, datasets.merge):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exit with 0 when done, 1 for bad data and 2 for bad usage."""
+    try:
+        app(prog_name="shardset")
+    except Exception as error:
+        from ..format import ShardsetError, UsageError
+
+        if not isinstance(error, ShardsetError):
+            raise
+        errors.print(f"error: {clean(error)}")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,6 @@
+"""`python -m shardset.cli` is the `shardset` command."""
+
+from . import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""Settles each field's shape and writes the offsets index. Writer, merge and resplit all end here."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .dtypes import CODES, DTYPES, Array, Ints
+from .errors import ShardsetError
+from .field import SCAN_ITEMS
+from .manifest import Attachment, FieldEntry, Manifest, Part, Shape, Shards, row_shape
+from .schema import ValueType
+from .shards import SHARD_SIZE, ColumnWriter
+from .staging import Stage
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A field whose values are written, but not its index.
+
+    `records` yields a record for each item, in chunks [items, 1 + rank]: 1 and the value's shape, or zeros if it is
+    absent. A chunk made by `repeated` takes no memory. `fallback` is the shape if no item has the field.
+    """
+
+    name: str
+    type: ValueType
+    values: Shards
+    records: Callable[[], Iterable[Ints]]
+    fallback: Shape
+
+
+def repeated(record: Sequence[int] | Ints, count: int) -> Ints:
+    return np.broadcast_to(np.array(record, np.int64), (count, len(record)))
+
+
+def ragged(lengths: Array, row: tuple[int, ...], where: str) -> Ints:
+    """The records of values that differ in their first axis alone."""
+    if lengths.ndim != 1 or (lengths.size and (lengths.dtype.kind not in "iu" or lengths.min() < 0)):
+        raise ShardsetError(f"{where}: the lengths are not a list of counts.")
+    records = np.empty((len(lengths), 2 + len(row)), np.int64)
+    records[:, 0], records[:, 1], records[:, 2:] = 1, lengths, row
+    return records
+
+
+def distinct(records: Ints) -> Ints:
+    """A chunk without the repeats that `repeated` stands for."""
+    return records[:1] if records.strides[0] == 0 else records
+
+
+def commit(
+    stage: Stage,
+    items: int,
+    drafts: Iterable[Draft],
+    parts: Iterable[Part],
+    attachments: Iterable[Attachment],
+    metadata: Mapping[str, Any],
+) -> None:
+    fields = tuple(_settle(stage, draft) for draft in drafts)
+    stage.commit(Manifest("shardset", 1, items, fields, tuple(parts), tuple(attachments), dict(metadata)))
+
+
+def _settle(stage: Stage, draft: Draft) -> FieldEntry:
+    shape, longest_axis, gaps = _survey(draft)
+    leading = len(shape) - len(row_shape(shape))
+
+    def lengths(records: Ints) -> Ints:
+        result: Ints = records[:, 0]
+        for axis in range(leading):
+            result = result * records[:, 1 + axis]
+        return result
+
+    def offsets() -> Iterator[Ints]:
+        ends = np.zeros(1, np.int64)
+        yield ends
+        for records in _bounded(draft):
+            ends = ends[-1] + np.cumsum(lengths(records))
+            yield ends
+
+    def table(role: str, code: str, chunks: Iterable[Array], greatest: int = 0) -> Shards:
+        # A file is named by its content, so fields with the same lengths come to share their offsets.
+        column = ColumnWriter(stage, "index", role, SHARD_SIZE, greatest)
+        for chunk in chunks:
+            column.write(chunk, DTYPES[code])
+        return column.finish()
+
+    ranges = [(int(x.min()), int(x.max())) for x in (lengths(distinct(r)) for r in draft.records() if len(r))]
+    least, most = min((low for low, _ in ranges), default=0), max((high for _, high in ranges), default=0)
+    rows = sum(shard.count for shard in draft.values) // max(1, math.prod(row_shape(shape)))
+    dims, flags = (r[:, 1:] for r in _bounded(draft)), (r[:, 0] != 0 for r in _bounded(draft))
+    return FieldEntry(
+        name=draft.name,
+        kind=draft.type.kind,
+        dtype=CODES[draft.type.dtype],
+        shape=shape,
+        min_length=least,
+        max_length=most,
+        values=draft.values,
+        offsets=table("offsets", "I64", offsets(), rows) if least < most else None,
+        shapes=table("shapes", "I64", dims, longest_axis) if None in shape[1:] else None,
+        presence=table("presence", "BOOL", flags) if gaps else None,
+    )
+
+
+def _survey(draft: Draft) -> tuple[Shape, int, bool]:
+    """The shape that covers every value, the longest axis of any, and whether any item lacks the field."""
+    lows, highs, gaps = [], [], False
+    for records in map(distinct, draft.records()):
+        present = records[:, 0] != 0
+        if not present.all():
+            records, gaps = records[present], True
+        if len(records):
+            lows.append([int(axis.min()) for axis in records.T[1:]])
+            highs.append([int(axis.max()) for axis in records.T[1:]])
+    if draft.type.kind != "array" or not lows:
+        return (draft.fallback if draft.type.kind == "array" else (None,)), 0, gaps
+    least, most = np.min(lows, axis=0).tolist(), np.max(highs, axis=0).tolist()
+    return tuple(a if a == b else None for a, b in zip(least, most, strict=True)), max(most, default=0), gaps
+
+
+def _bounded(draft: Draft) -> Iterator[Ints]:
+    for records in draft.records():
+        yield from (records[start : start + SCAN_ITEMS] for start in range(0, len(records), SCAN_ITEMS))

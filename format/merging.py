@@ -1,0 +1,165 @@
+"""New datasets from old ones' shards, which are linked and never rewritten. Only the index is built anew."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from . import index
+from .dtypes import Ints
+from .errors import ShardsetError, StrPath, UsageError, os_errors
+from .field import Field, take_run
+from .header import data_start, open_listed
+from .manifest import MAX_FIELDS, Attachment, Part, Shard, Shards
+from .recorder import FieldRecorder
+from .schema import ValueType, unify
+from .shards import SHARD_SIZE, SUFFIX, shard_label
+from .staging import Stage, stored_name
+from .store import Store
+from .writer import plain_metadata
+
+
+def merge(
+    sources: Iterable[StrPath | Store],
+    path: StrPath,
+    *,
+    overwrite: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+    attachments: Mapping[str, StrPath | bytes] | None = None,
+    parts: Iterable[Part] | None = None,
+) -> None:
+    """Join datasets, in order. A field that only some have is absent from the others' items.
+
+    `metadata` and `parts` replace the sources' own, and `attachments` adds to theirs. Otherwise nothing is dropped: a
+    metadata key on which sources differ gets a list of their values, and where attachments of one name differ, the
+    later ones are called "<source's number>/<name>".
+    """
+    if isinstance(sources, str | os.PathLike | Store):
+        raise UsageError(f"merge takes a list of datasets, not the one {sources!r}.")
+    stores = [source if isinstance(source, Store) else Store(source) for source in sources]
+    names = dict.fromkeys(name for store in stores for name in store.fields)
+    if len(names) > MAX_FIELDS:
+        raise ShardsetError(f"{path}: the datasets have {len(names):,} fields in all; the limit is {MAX_FIELDS:,}.")
+    with Stage(path, overwrite) as stage, os_errors(path, "write the dataset"):
+        drafts = [_join(stage, name, stores) for name in names]
+        attached = _link_attachments(stage, stores)
+        attached |= {name: stage.attach(source, name) for name, source in (attachments or {}).items()}
+        parts = _shifted_parts(stores) if parts is None else parts
+        metadata = _joined_metadata(stores) if metadata is None else plain_metadata(metadata)
+        index.commit(stage, sum(map(len, stores)), drafts, parts, attached.values(), metadata)
+
+
+def resplit(
+    source: StrPath | Store,
+    path: StrPath,
+    *,
+    lengths: Mapping[str, Iterable[Ints]],
+    parts: Iterable[Part] = (),
+    metadata: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Cut the same rows into other items. `lengths` gives every field's new lengths, in chunks."""
+    store = source if isinstance(source, Store) else Store(source)
+    if lengths.keys() != store.fields.keys():
+        raise UsageError(f"{store.path}: resplit needs lengths for {list(store.fields)}, not for {list(lengths)}.")
+    with Stage(path, overwrite) as stage, os_errors(path, "write the dataset"):
+        cuts = {name: _recut(stage, field, lengths[name]) for name, field in store.fields.items()}
+        counts = {name: count for name, (count, _) in cuts.items()}
+        if len(set(counts.values())) > 1:
+            raise ShardsetError(f"{store.path}: the fields would have different numbers of items: {counts}.")
+        drafts, attached = [draft for _, draft in cuts.values()], _link_attachments(stage, [store])
+        metadata = store.metadata if metadata is None else plain_metadata(metadata)
+        index.commit(stage, max(counts.values(), default=0), drafts, parts, attached.values(), metadata)
+
+
+def _join(stage: Stage, name: str, stores: Sequence[Store]) -> index.Draft:
+    fields = [store.fields[name] for store in stores if name in store.fields]
+    # A field that no item has was only declared, and says nothing about the others.
+    used = [field for field in fields if field.max_length or any(r[:, 0].any() for r in _records(field))]
+    joined = _type((used or fields)[0])
+    for field in used:
+        try:
+            joined = unify(joined, _type(field))
+        except ShardsetError as error:
+            raise ShardsetError(f"{field.root}: field {name!r}: {error}") from None
+
+    def records() -> Iterator[Ints]:
+        with_values = set(used)
+        for store in stores:
+            field = store.fields.get(name)
+            yield from (
+                _records(field) if field in with_values else [index.repeated([0] * (1 + joined.rank), len(store))]
+            )
+
+    return index.Draft(name, joined, _link_values(stage, name, used), records, (used or fields)[0].shape)
+
+
+def _recut(stage: Stage, field: Field, lengths: Iterable[Ints]) -> tuple[int, index.Draft]:
+    if field.kind != "array" or field.shapes is not None or not field.shape:
+        raise UsageError(f"{field.root}: {field!r} is not a stream of rows, so it can't be cut into other items.")
+    recorder, count, rows = FieldRecorder(stage, field.name, _type(field), SHARD_SIZE), 0, 0
+    for chunk in map(np.asarray, lengths):
+        records = index.ragged(chunk, field.row_shape, f"{field.root}: field {field.name!r}")
+        recorder.extend(count, np.empty(0), records, field.row_shape)
+        count, rows = count + len(chunk), rows + int(chunk.sum())
+    if rows != field.rows:
+        raise ShardsetError(f"{field.root}: field {field.name!r} has {field.rows:,} rows, but lengths of {rows:,}.")
+    return count, dataclasses.replace(recorder.finish(count), values=_link_values(stage, field.name, [field]))
+
+
+def _type(field: Field) -> ValueType:
+    return ValueType(field.kind, field.dtype, len(field.shape), len(field.values) > 0)
+
+
+def _records(field: Field) -> Iterator[Ints]:
+    if field.offsets is field.shapes is field.presence is None:
+        yield index.repeated([1, *(field.max_length if size is None else size for size in field.shape)], field.items)
+        return
+    for items, lengths in field.scan():
+        present = field.present(items, lengths, take_run)
+        yield np.column_stack([present, field.dims(items, lengths, present, take_run)])
+
+
+def _link_values(stage: Stage, name: str, fields: Iterable[Field]) -> Shards:
+    linked: list[Shard] = []
+    for root, shard in ((field.root, shard) for field in fields for shard in field.values.shards if shard.count):
+        with open_listed(root, shard) as file:
+            data_start(file, shard)
+        path = stored_name("shards", shard_label(name, len(linked)), shard.sha256, SUFFIX)
+        stage.link(Path(file.name), path)
+        linked.append(msgspec.structs.replace(shard, path=path))
+    return tuple(linked)
+
+
+def _link_attachments(stage: Stage, stores: Sequence[Store]) -> dict[str, Attachment]:
+    attached: dict[str, Attachment] = {}
+    for number, store in enumerate(stores):
+        for file in store.manifest.attachments:
+            name = file.name
+            while name in attached and attached[name].sha256 != file.sha256:
+                name = f"{number}/{name}"
+            if name not in attached:
+                parsed = PurePosixPath(file.name)
+                path = stored_name("attachments", parsed.stem, file.sha256, parsed.suffix)
+                with open_listed(store.path, file) as opened:
+                    stage.link(Path(opened.name), path)
+                attached[name] = Attachment(name, path, file.size, file.sha256)
+    return attached
+
+
+def _shifted_parts(stores: Sequence[Store]) -> Iterator[Part]:
+    for store, first in zip(stores, itertools.accumulate(map(len, stores), initial=0), strict=False):
+        yield from (Part(part.name, first + part.start, first + part.stop, part.metadata) for part in store.parts)
+
+
+def _joined_metadata(stores: Sequence[Store]) -> dict[str, Any]:
+    joined = {}
+    for key in dict.fromkeys(key for store in stores for key in store.metadata):
+        values = [store.metadata[key] for store in stores if key in store.metadata]
+        joined[key] = values[0] if all(value == values[0] for value in values) else values
+    return joined

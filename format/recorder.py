@@ -1,0 +1,105 @@
+"""One field of a Writer: buffers small values, and logs each item's shape for the index."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from .dtypes import Array, DType, Ints
+from .index import Draft, distinct, repeated
+from .manifest import Shape, row_shape
+from .schema import ValueType
+from .shards import ColumnWriter
+from .staging import Stage
+
+SMALL_BYTES = 2**18
+
+
+class FieldRecorder:
+    """Takes values that the Writer has already checked against `type`."""
+
+    def __init__(self, stage: Stage, name: str, type: ValueType, shard_size: int) -> None:
+        self.name, self.type = name, type
+        self._column = ColumnWriter(stage, "shards", name, shard_size)
+        self._row: tuple[int, ...] | None = None
+        self._log = stage.scratch()
+        self._runs: list[Ints | int] = []  # a repeated record, or how many records come next in the log file
+        self._logged = 0
+        self._numbers: list[int] = []
+        self._shapes: list[tuple[int, ...]] = []
+        self._buffer = bytearray()
+        self._buffered: DType = type.dtype
+
+    def append(self, number: int, array: Array) -> None:
+        """Record the value of item `number`."""
+        if array.dtype != self._buffered and array.size:
+            self.flush()
+            self._buffered = array.dtype
+        self._numbers.append(number)
+        self._shapes.append(array.shape)
+        if array.nbytes < SMALL_BYTES:
+            self._buffer += array.tobytes()
+        else:
+            self.flush()
+            self._write(array)
+
+    def extend(self, number: int, array: Array, records: Ints, row: tuple[int, ...]) -> None:
+        """Record the values of the items from `number` on, whose trailing axes are `row`."""
+        self.flush()
+        self._record(number, records)
+        self._learn_row(row)
+        self._write(array)
+
+    def flush(self) -> None:
+        if not self._numbers:
+            return
+        first, count, rank = self._numbers[0], len(self._numbers), self.type.rank
+        dims = np.fromiter(itertools.chain.from_iterable(self._shapes), np.int64, count * rank).reshape(count, rank)
+        records = np.zeros((self._numbers[-1] + 1 - first, 1 + rank), np.int64)
+        where = slice(None) if len(records) == count else np.array(self._numbers) - first
+        records[where, 0], records[where, 1:] = 1, dims
+        self._record(first, records)
+        same = (dims == dims[0]).all(axis=0) if rank > 1 else []
+        self._learn_row(row_shape(tuple(n if fixed else None for n, fixed in zip(self._shapes[0], same, strict=False))))
+        if self._buffer:
+            self._write(np.frombuffer(self._buffer, self._buffered).reshape(-1, *self._row or ()))
+        self._numbers, self._shapes, self._buffer = [], [], bytearray()
+
+    def finish(self, items: int) -> Draft:
+        self.flush()
+        self._record(items, repeated([0], 0))
+        row = self._row or ()
+        fallback: Shape = (None,) * (self.type.rank - len(row)) + row
+        return Draft(self.name, self.type, self._column.finish(), self._records, fallback)
+
+    def _write(self, array: Array) -> None:
+        self._column.write(array, self.type.dtype, self._row or ())
+
+    def _learn_row(self, row: tuple[int, ...]) -> None:
+        """Keep the trailing axes that all values so far share."""
+        if self._row is not None:
+            pairs = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(row[::-1], self._row[::-1], strict=False))
+            row = tuple(size for size, _ in pairs)[::-1]
+        self._row = row
+
+    def _record(self, number: int, records: Ints) -> None:
+        for chunk in (repeated([0] * (1 + self.type.rank), number - self._logged), records):
+            if not len(chunk):
+                continue
+            if not (distinct(chunk) == chunk[0]).all():
+                with open(self._log, "ab") as file:
+                    file.write(np.ascontiguousarray(chunk).data)
+                self._runs.append(len(chunk))
+            elif self._runs and not isinstance(last := self._runs[-1], int) and (last[0] == chunk[0]).all():
+                self._runs[-1] = repeated(chunk[0], len(last) + len(chunk))
+            else:
+                self._runs.append(repeated(chunk[0], len(chunk)))
+        self._logged = number + len(records)
+
+    def _records(self) -> Iterator[Ints]:
+        position, width = 0, 1 + self.type.rank
+        for run in self._runs:
+            if isinstance(run, int):
+                run = np.fromfile(self._log, np.int64, run * width, offset=position).reshape(run, width)
+                position += run.nbytes
+            yield run

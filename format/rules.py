@@ -1,0 +1,93 @@
+"""The rules of SPEC.md that the manifest alone can break. Store and the validator both run them."""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from .dtypes import DTYPES, can_store
+from .errors import Violation
+from .manifest import MANIFEST, MAX_COUNT, FieldEntry, Manifest, fixed_length, row_shape
+
+_SAFE_PATH = re.compile(r"(shards|index|attachments)(/[A-Za-z0-9_-][A-Za-z0-9._-]{0,254}){1,8}")
+Finding = tuple[str, str]
+
+
+def check_manifest(root: Path, manifest: Manifest) -> Iterator[Violation]:
+    """Rules about single files are left for when the file is opened, so that opening a dataset stays cheap."""
+    for rule, found in (*_check_names(manifest), *_check_parts(manifest)):
+        yield Violation(rule, root / MANIFEST, found)
+    for field in manifest.fields:
+        for rule, found in (*_check_schema(field, manifest.items), *_check_columns(field, manifest.items)):
+            yield Violation(rule, root / MANIFEST, f"field {field.name!r} {found}")
+
+
+def locate(root: Path, path: str) -> Path:
+    """Where a file that the manifest lists is, provided that this is inside the dataset."""
+    if not _SAFE_PATH.fullmatch(path):
+        raise Violation("path-safe", root / MANIFEST, f"lists {path!r}, which is not a safe path inside the dataset.")
+    file, linked = root, False
+    for name in path.split("/"):
+        file = file / name
+        linked = linked or file.is_symlink()
+    if linked:
+        # Download caches link every file, the manifest too, into one folder of blobs.
+        target = Path(os.path.realpath(file))
+        if not target.is_relative_to(root.resolve()) and target.parent != (root / MANIFEST).resolve().parent:
+            raise Violation("path-inside", file, f"is a link to {target}, outside the dataset. Copy the file instead.")
+    return file
+
+
+def _check_names(manifest: Manifest) -> Iterator[Finding]:
+    for rule, entries in (("field-name", manifest.fields), ("attachment-name", manifest.attachments)):
+        for name, count in Counter(entry.name for entry in entries).items():
+            if not name or count > 1:
+                yield rule, f"has the name {name!r} {count} time(s); names are unique and not empty."
+
+
+def _check_parts(manifest: Manifest) -> Iterator[Finding]:
+    end = 0
+    for part in manifest.parts:
+        if not end <= part.start <= part.stop <= manifest.items:
+            found = f"part {part.name!r} runs from {part.start:,} to {part.stop:,}"
+            yield "part-range", f"{found}, but only items {end:,} to {manifest.items:,} are left for it."
+        end = max(end, min(part.stop, manifest.items))
+
+
+def _check_schema(field: FieldEntry, items: int) -> Iterator[Finding]:
+    shape, least, most = list(field.shape), field.min_length, field.max_length
+    if field.kind != "array" and (field.dtype, shape) != ("U8", [None]):
+        yield "field-kind", f"is {field.kind}, so it needs dtype U8 and shape [null], not {field.dtype} and {shape}."
+    if math.prod(size for size in field.shape if size) > MAX_COUNT:
+        yield "field-size", f"has the shape {shape}, of more than {MAX_COUNT:,} elements."
+    fixed = fixed_length(field.shape)
+    allowed = {least, most} if fixed is None else {fixed, 0} if field.presence is not None or not items else {fixed}
+    if least > most or not {least, most} <= allowed:
+        yield "field-lengths", f"of shape {shape} can't have lengths from {least:,} to {most:,}."
+    if field.offsets is None and least < most:
+        yield "offsets-present", f"has lengths from {least:,} to {most:,}, but no offsets."
+    if field.shapes is None and None in field.shape[1:]:
+        yield "shapes-present", f"has the shape {shape}, but no shapes table."
+
+
+def _check_columns(field: FieldEntry, items: int) -> Iterator[Finding]:
+    row = math.prod(row_shape(field.shape))
+    expected = {"offsets": items + 1, "shapes": items * len(field.shape), "presence": items}
+    if field.offsets is None and field.min_length == field.max_length:
+        expected["values"] = items * field.max_length * row
+    elif row == 0:
+        expected["values"] = 0
+    for role, dtype, shards in field.columns():
+        for code in sorted({shard.dtype for shard in shards}):
+            if not can_store(DTYPES[code], dtype):
+                yield "column-dtype", f"has {role} of type {dtype.name}, which a {code} shard can't serve."
+        total = sum([shard.count for shard in shards])
+        if total != expected.get(role, total) or total > MAX_COUNT:
+            wanted = f"{expected[role]:,}" if role in expected else f"at most {MAX_COUNT:,}"
+            yield "column-count", f"has {total:,} elements of {role}, but needs {wanted}."
+    if row > 1:
+        for shard in field.values:
+            if shard.count % row:
+                yield "shard-rows", f"has rows of {row:,} elements, but {shard.path} holds {shard.count:,}."

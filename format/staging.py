@@ -1,0 +1,187 @@
+"""The commit protocol: files are staged out of sight, and one rename of the manifest makes them the dataset."""
+
+import hashlib
+import itertools
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from . import system
+from .errors import ShardsetError, StrPath, Violation, os_errors, raise_first
+from .manifest import MANIFEST, Attachment, Manifest, encode_manifest, read_manifest
+from .rules import check_manifest, locate
+
+WORK = ".shardset-work"
+
+
+@contextmanager
+def lock(folder: Path) -> Iterator[None]:
+    """Hold a folder against other jobs. The system releases the lock of a killed process."""
+    import filelock  # slow to import, and readers never need it
+
+    held = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
+    with os_errors(folder, "write there"):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held.acquire()
+        except filelock.Timeout:
+            raise ShardsetError(f"{folder.parent}: another job is writing there. Wait for it to end.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.unlink(held.lock_file)
+        held.release()
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def check_destination(path: StrPath, overwrite: bool) -> None:
+    """Refuse to replace a dataset unasked, and ever to replace what is not a dataset."""
+    root = Path(path)
+    if root.exists() and not root.is_dir():
+        raise ShardsetError(f"{root}: is a file, but a dataset is a folder. Choose another destination.")
+    if not os.path.lexists(root / MANIFEST):
+        return
+    try:
+        read_manifest(root)
+    except Violation as error:
+        raise ShardsetError(f"{error} shardset won't replace it: remove it, or choose another destination.") from None
+    if not overwrite:
+        raise ShardsetError(f"{root}: is already a dataset. Pass --overwrite (overwrite=True) to replace it.")
+
+
+def checksum(path: Path) -> str:
+    digest, buffer = hashlib.sha256(), memoryview(bytearray(2**18))
+    with open(path, "rb", buffering=0) as file:
+        while count := file.readinto(buffer):
+            digest.update(buffer[:count])
+    return digest.hexdigest()
+
+
+def stored_name(folder: str, label: str, sha256: str, suffix: str) -> str:
+    """A safe path that other content never gets, so an open reader can't be handed new data under an old name."""
+    stem = re.sub(r"[^A-Za-z0-9_-]", "_", f"{label[-64:]}-{sha256[:16]}")
+    return f"{folder}/{stem}{suffix if re.fullmatch(r'[.][A-Za-z0-9]{1,16}', suffix) else ''}"
+
+
+class Stage:
+    """The right to write one dataset. Until `commit`, whatever was at `root` is untouched."""
+
+    def __init__(self, root: StrPath, overwrite: bool) -> None:
+        self.root = Path(root).absolute()
+        self._files = self.root / WORK / "files"
+        self._journal = self.root / WORK / "journal.json"
+        self._numbers = itertools.count()
+        self._pid = os.getpid()
+        with ExitStack() as stack, os_errors(self.root, "write there"):
+            check_destination(root, overwrite)
+            self._made_root = not self.root.exists()
+            stack.callback(self._remove_empty_root)
+            stack.enter_context(lock(self.root / WORK))
+            check_destination(root, overwrite)  # another job may have committed before we got the lock
+            self._sweep()
+            stack.callback(self._tidy)
+            self._files.mkdir()
+            self.background = ThreadPoolExecutor(2, "shardset-seal")
+            stack.callback(self.background.shutdown, cancel_futures=True)
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> "Stage":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drop whatever was not committed, and release the lock."""
+        if os.getpid() == self._pid:
+            self._cleanup.close()
+
+    def scratch(self) -> Path:
+        """An unused name for a file in the making."""
+        return self._files / f"{next(self._numbers)}.tmp"
+
+    def seal(self, scratch: Path, folder: str, label: str, suffix: str) -> tuple[str, int, str]:
+        """Make a finished file durable and name it. Returns its path in the dataset, size and checksum."""
+        with open(scratch, "r+b") as file:
+            system.start_writeback(file.fileno())
+            sha256, size = checksum(scratch), scratch.stat().st_size
+            os.fsync(file.fileno())
+        path = stored_name(folder, label, sha256, suffix)
+        os.replace(scratch, self._staged(path))
+        return path, size, sha256
+
+    def link(self, source: Path, path: str) -> None:
+        """Take over a file of another dataset: by hard link, or else by copy."""
+        if (staged := self._staged(path)).exists():
+            return
+        try:
+            os.link(source.resolve(), staged)
+        except OSError:
+            shutil.copyfile(source, staged)
+            with open(staged, "r+b") as file:
+                os.fsync(file.fileno())
+
+    def attach(self, source: StrPath | bytes, name: str) -> Attachment:
+        scratch, parsed = self.scratch(), PurePosixPath(name)
+        if isinstance(source, bytes):
+            scratch.write_bytes(source)
+        else:
+            shutil.copyfile(source, scratch)
+        return Attachment(name, *self.seal(scratch, "attachments", parsed.stem, parsed.suffix))
+
+    def commit(self, manifest: Manifest) -> None:
+        raise_first(check_manifest(self.root, manifest))
+        text, paths = encode_manifest(manifest, self.root), list(manifest.files())
+        # Whichever side of the rename a crash falls on, the journal tells the next job which files are left over.
+        self._replace(self._journal, json.dumps([*self._listed(), *paths]).encode())
+        folders = {self.root / PurePosixPath(path).parent for path in paths}
+        for folder in folders:
+            folder.mkdir(exist_ok=True)
+        for path in paths:
+            os.replace(self._staged(path), locate(self.root, path))
+        for folder in (*folders, self.root, *[self.root.parent] * self._made_root):
+            system.sync_folder(folder)
+        self._replace(self.root / MANIFEST, text)
+
+    def _staged(self, path: str) -> Path:
+        return self._files / path.replace("/", "-")
+
+    def _replace(self, path: Path, content: bytes) -> None:
+        scratch = self.scratch()
+        with open(scratch, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(scratch, path)
+        system.sync_folder(path.parent)
+
+    def _listed(self) -> set[str]:
+        return set(read_manifest(self.root).files()) if (self.root / MANIFEST).exists() else set()
+
+    def _sweep(self) -> None:
+        """Delete the journal's files that the dataset does not list, and the staging area."""
+        if self._journal.exists():
+            for path in set(json.loads(self._journal.read_bytes())) - self._listed():
+                with suppress(Violation, FileNotFoundError, IsADirectoryError):
+                    locate(self.root, path).unlink()
+            for folder in ("shards", "index", "attachments"):
+                with suppress(OSError):
+                    (self.root / folder).rmdir()
+            self._journal.unlink()
+        shutil.rmtree(self._files, ignore_errors=True)
+
+    def _tidy(self) -> None:
+        with suppress(OSError):  # the next job sweeps again
+            self._sweep()
+
+    def _remove_empty_root(self) -> None:
+        if self._made_root:
+            with suppress(OSError):
+                self.root.rmdir()

@@ -1,0 +1,105 @@
+"""Store: a dataset opened for reading, with numpy alone."""
+
+import functools
+import hashlib
+import operator
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, SupportsIndex, get_args
+
+import numpy as np
+
+from .column import IO, Column
+from .dtypes import Array, DType, Ints
+from .errors import StrPath, UsageError, raise_first, suggest
+from .field import Field
+from .manifest import Manifest, Part, Shards, read_manifest
+from .rules import check_manifest, locate
+
+
+class Store:
+    """Opening reads the manifest alone; each shard is mapped when first needed. Results are copies.
+
+    `io="pread"` maps nothing, for network file systems. There a shard that shrinks or vanishes is an error, not a
+    signal. A pickled Store keeps its manifest, so it never sees a dataset that was written over its own.
+    """
+
+    def __init__(self, path: StrPath, *, io: IO = "mmap") -> None:
+        if io not in get_args(IO):
+            raise UsageError(f"There is no io={io!r}.{suggest(io, get_args(IO))}")
+        manifest = read_manifest(Path(path))
+        raise_first(check_manifest(Path(path), manifest))
+        self.__setstate__((Path(path).resolve(), manifest, io))
+
+    def __getstate__(self) -> tuple[Path, Manifest, IO]:
+        return self.path, self.manifest, self.io
+
+    def __setstate__(self, state: tuple[Path, Manifest, IO]) -> None:
+        self.path, self.manifest, self.io = state
+        seen: dict[tuple[DType, Shards], list[Column]] = {}
+
+        def column(dtype: DType, shards: Shards) -> Column:
+            """Fields that list the same files share one Column. Hashing whole lists would slow the opening."""
+            alike = seen.setdefault((dtype, shards[:1]), [])
+            if not alike or alike[-1].shards != shards:
+                alike.append(Column(self.path, dtype, shards, self.io))
+            return alike[-1]
+
+        self.fields = {entry.name: Field(self.path, entry, len(self), column) for entry in self.manifest.fields}
+        self.parts: tuple[Part, ...] = self.manifest.parts
+        self.metadata: dict[str, Any] = self.manifest.metadata
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name!r}: {field.describe()}" for name, field in self.fields.items())
+        return f"Store({str(self.path)!r}, items={len(self):,}, parts={len(self.parts):,}, fields={{{fields}}})"
+
+    def __len__(self) -> int:
+        return self.manifest.items
+
+    def __getitem__(self, item: SupportsIndex) -> dict[str, Any]:
+        """An item's values by field. Absent ones are left out, and a scalar is an array of rank 0."""
+        number, count = operator.index(item), self.manifest.items
+        if not -count <= number < count:
+            raise IndexError(f"{self.path}: there is no item {number:,} among {count:,}.")
+        number %= count
+        return {name: field.read(number) for name, field in self.fields.items() if field.has(number)}
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def attachments(self) -> dict[str, Path]:
+        """Where each attached file is, by name."""
+        return {file.name: locate(self.path, file.path) for file in self.manifest.attachments}
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """The size of the shards, index and attachments."""
+        return sum(file.size for file in self.manifest.files().values())
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Names the stored content, wherever the dataset is copied or moved."""
+        sums = [shard.sha256 for field in self.manifest.fields for *_, shards in field.columns() for shard in shards]
+        return hashlib.sha256(f"{len(self)} {''.join(sums)}".encode()).hexdigest()[:16]
+
+    def field(self, name: str) -> Field:
+        if name not in self.fields:
+            raise UsageError(f"{self.path}: there is no field {name!r}.{suggest(name, self.fields)}")
+        return self.fields[name]
+
+    def lengths(self, field: str, start: int = 0, stop: int | None = None) -> Ints:
+        """The number of rows in each item, or in a slice of the items, from the index alone."""
+        start, stop, _ = slice(start, stop).indices(len(self))
+        out = np.empty(max(0, stop - start), np.int64)
+        for items, lengths in self.field(field).scan(start, stop):
+            out[items[0] - start :][: len(items)] = lengths
+        return out
+
+    def rows(self, field: str, start: int = 0, stop: int | None = None) -> Array:
+        """Rows `start` to `stop` of a field, across items and shards."""
+        found = self.field(field)
+        stop = found.rows if stop is None else stop
+        if not 0 <= start <= stop <= found.rows:
+            raise IndexError(f"{self.path}: field {field!r} has {found.rows:,} rows, so none {start:,} to {stop:,}.")
+        return found.values.read(start * found.row_size, stop * found.row_size).reshape(stop - start, *found.row_shape)

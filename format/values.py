@@ -1,0 +1,101 @@
+"""From the values that users hand to a Writer to arrays."""
+
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .dtypes import CODES, Array, as_dtype, bits
+from .errors import ShardsetError
+from .manifest import MAX_COUNT, Kind
+
+
+def to_array(value: Any, kind: Kind | None = None) -> tuple[Kind, Array]:
+    """A value's kind and its elements; `kind` is the field's, where it was declared. Arrays are not copied."""
+    if kind == "json":
+        return "json", _utf8(encode_json(value))
+    if type(value) is np.ndarray and value.dtype in CODES:
+        return "array", value
+    if isinstance(value, str):
+        return "text", _utf8(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return "bytes", np.frombuffer(bytes(value), np.uint8)
+    if isinstance(value, list | tuple):
+        return _from_list(value)
+    if isinstance(value, Mapping):
+        return to_array(value, "json")
+    if isinstance(value, np.ma.MaskedArray):
+        raise ShardsetError("a masked array would lose its mask. Store the data and the mask as two fields.")
+    array = _from_tensor(value) if hasattr(value, "detach") else np.asarray(value)
+    if array.dtype in CODES or (array.dtype.kind in "iufc" and array.dtype.newbyteorder("=") in CODES):
+        return "array", array
+    if array.dtype.kind in "UT" or (array.dtype.kind == "S" and not array.ndim):
+        return to_array(array.tolist())
+    found = type(value).__name__ if array.dtype.kind == "O" else array.dtype.name
+    raise ShardsetError(f"a value of type {found} can't be stored. Use arrays, numbers, text, bytes or JSON.")
+
+
+def encode_json(value: Any) -> str:
+    """Strict JSON that reads back equal, except that tuples become lists."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
+        _check_keys(value)
+        text.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ShardsetError(f"the value can't be stored as JSON: {error}.") from None
+    return text
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.dtype.kind in "UT"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"it holds a {type(value).__name__}; give arrays fields of their own")
+
+
+def _check_keys(value: Any) -> None:
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str):
+                raise TypeError(f"the key {key!r} is not a string")
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for entry in value:
+            if not isinstance(entry, str | int | float):
+                _check_keys(entry)
+
+
+def _utf8(text: str) -> Array:
+    try:
+        return np.frombuffer(text.encode(), np.uint8)
+    except UnicodeEncodeError as error:
+        raise ShardsetError(f"the text is not valid Unicode ({error.reason}). Store it as bytes.") from None
+
+
+def _from_tensor(tensor: Any) -> Array:
+    """This package never imports torch, but where there is a tensor, torch is loaded."""
+    dtype, tensor = as_dtype(tensor.dtype), tensor.detach().cpu().resolve_conj().resolve_neg()
+    if tensor.layout is not sys.modules["torch"].strided:
+        raise ShardsetError(f"a tensor with the layout {tensor.layout} can't be stored. Make it dense.")
+    array: Array = tensor.view(getattr(sys.modules["torch"], bits(dtype).name)).numpy()
+    return array.view(dtype)
+
+
+def _from_list(entries: list[Any] | tuple[Any, ...]) -> tuple[Kind, Array]:
+    """A regular nest of numbers is an array, and any other list is JSON."""
+    if entries and isinstance(entries[0], str):
+        return to_array(entries, "json")
+    try:
+        array = np.asarray([_from_tensor(x) for x in entries] if entries and hasattr(entries[0], "detach") else entries)
+    except (ValueError, AttributeError):
+        return to_array(entries, "json")
+    if array.dtype not in CODES:
+        return to_array(entries, "json")
+    if array.dtype == np.float64 and (huge := np.abs(array) > MAX_COUNT).any():
+        for given, stored in zip(np.array(entries, object)[huge], array[huge].tolist(), strict=True):
+            if given != stored:
+                raise ShardsetError(f"no one dtype holds {given} and the other numbers of the list exactly.")
+    return "array", array
