@@ -43,7 +43,7 @@ class ColumnWriter:
         if not array.size:
             return
         self._row, row_size = row, math.prod(row)
-        for piece in _pieces(array, len(row)):
+        for piece in pieces(array, len(row)):
             if not can_store(piece.dtype.newbyteorder("="), dtype) and piece.dtype != dtype:
                 piece = cast(piece, dtype, f"field {self._name!r}")
             self._choose_type(piece, dtype)
@@ -97,7 +97,7 @@ class ColumnWriter:
         return Shard(path, CODES[stored], math.prod(shape), size, sha256)
 
 
-def _pieces(array: Array, row_rank: int) -> Iterator[Array]:
+def pieces(array: Array, row_rank: int) -> Iterator[Array]:
     """Views of whole rows that cover `array` in C order, each small enough to stay in the CPU's cache."""
     if array.nbytes <= _PIECE_BYTES or array.ndim == row_rank:
         yield array
@@ -105,12 +105,12 @@ def _pieces(array: Array, row_rank: int) -> Iterator[Array]:
         yield from (array[start : start + step] for start in range(0, len(array), step))
     else:
         for entry in array:
-            yield from _pieces(entry, row_rank)
+            yield from pieces(entry, row_rank)
 
 
 def _blocks(piece: Array, stored: DType) -> Iterator[Array]:
     """The bytes of `piece` as `stored`, in C order. Even a single huge row is converted a little at a time."""
-    for block in _pieces(piece, 0):
+    for block in pieces(piece, 0):
         if stored.kind == "b":
             block = block.view(np.uint8) != 0  # numpy lets a bool be any byte
         yield np.ascontiguousarray(block, stored).reshape(-1).view(bits(stored))

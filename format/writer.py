@@ -54,7 +54,7 @@ class Writer:
             raise UsageError(f"shard_size is a number of bytes above 0, not {shard_size!r}.")
         self.path, self._shard_size = Path(path), shard_size
         self._declared = {name: _declaration(spec) for name, spec in (fields or {}).items()}
-        self._metadata = plain_metadata(metadata)
+        self.metadata = plain_metadata(metadata)  # may be added to until the commit
         self._fields: dict[str, FieldRecorder] = {}
         self._parts: list[Part] = []
         self._attachments: dict[str, Attachment] = {}
@@ -137,7 +137,8 @@ class Writer:
             self._end_part()
             self._flush()
             drafts = [field.finish(self._items) for field in self._fields.values()]
-            index.commit(self._stage, self._items, drafts, self._parts, self._attachments.values(), self._metadata)
+            metadata = plain_metadata(self.metadata)
+            index.commit(self._stage, self._items, drafts, self._parts, self._attachments.values(), metadata)
         self._committed = True
         self.abort()
 

@@ -1,0 +1,174 @@
+"""The commands that read legacy files: convert and verify."""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from .terminal import clean, console, errors, size
+
+if TYPE_CHECKING:
+    from ..converters import Report, Summary
+
+_KINDS = "pt-chunks, hdf5-items, zst-pickle, pkl-segments, npy-len, raw-tokens, megatron, arrow, arrays, array-files"
+# The first of these whose kind and fields fit is the preset that the summary suggests.
+_PRESETS = (
+    ("hdf5-items", "", "indexed({})"),
+    ("npy-len", "features", "repr_crops({}, batch_len=96)"),
+    ("pt-chunks", "activations", "activations({})"),
+    ("zst-pickle", "src tgt label", "seq2seq({}, pad_token_id=0)"),
+    (None, "input_ids actions logprobs rewards", "ppo({}, max_len=1024)"),
+    (None, "chosen rejected chosen_mask rejected_mask", "dpo({}, max_len=1024)"),
+    (None, "sequence loss_mask", "sft({}, max_len=1024)"),
+    (None, "sequence mask", "sft({}, max_len=1024)"),
+    (None, "sequence", "seq({}, max_len=1024)"),
+)
+Workers = Annotated[int | None, Option(metavar="N", help="Local processes. The default is one for each core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster that shares this file system.")]
+
+
+def convert(
+    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Files or folders.", readable=False)],
+    output: Annotated[Path, Option("--output", "-o", metavar="DEST", help="The folder to write.")],
+    kind: Annotated[str | None, Option("--from", metavar="KIND", help=f"Detected if not given: {_KINDS}.")] = None,
+    select: Annotated[str | None, Option(metavar="NAME", help="Convert only this block or split.")] = None,
+    fields: Annotated[list[str] | None, Option(metavar="A,B", help="Keep only these fields.")] = None,
+    rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename a field.")] = None,
+    cast: Annotated[list[str] | None, Option(metavar="FIELD=DTYPE", help="Store a field as this type.")] = None,
+    split_after: Annotated[int | None, Option(metavar="TOKEN", help="Cut token streams into documents.")] = None,
+    dtype: Annotated[str | None, Option("--dtype", metavar="DTYPE", help="The type in a raw-tokens file.")] = None,
+    shard_size: Annotated[str, Option(metavar="SIZE", help="The most data in a shard, such as 500MB.")] = "1GiB",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and write nothing.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a dataset at DEST.")] = False,
+) -> None:
+    """Convert legacy files into a dataset. If it is interrupted, the same command carries on."""
+    from .. import converters
+
+    logging.getLogger("shardset").setLevel(logging.ERROR)  # The summary names the skipped files itself.
+    started = time.monotonic()
+    with _progress_bar("Converting") as progress:
+        report = converters.convert(
+            sources,
+            output,
+            kind=kind,
+            select=select,
+            fields=[name for names in fields for name in names.split(",")] if fields else None,
+            rename=_pairs("--rename", rename),
+            cast=_pairs("--cast", cast),
+            split_after=split_after,
+            dtype=dtype,
+            shard_size=_bytes(shard_size),
+            workers=workers,
+            scheduler=scheduler,
+            overwrite=overwrite,
+            dry_run=dry_run,
+            progress=progress,
+        )
+    elapsed = time.monotonic() - started
+    console.print(f"Would convert {report.kind}:" if dry_run else f"Converted {report.kind} in {elapsed:.1f} s:")
+    _print_report(report, dry_run)
+    if not dry_run:
+        console.print("\nLoad it with:", *map(clean, _loading_code(report.kind, report.datasets[0])), sep="\n  ")
+
+
+def verify(
+    dataset: Annotated[Path, Argument(metavar="DEST", help="What convert wrote.", readable=False)],
+    sources: Annotated[
+        list[Path] | None, Argument(metavar="[SOURCE...]", help="The sources, if they have moved.", readable=False)
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Read the sources again, and compare every value with the dataset's."""
+    from .. import converters
+
+    with _progress_bar("Verifying") as progress:
+        report = converters.verify(dataset, sources or None, workers=workers, scheduler=scheduler, progress=progress)
+    console.print("Every value equals its source:")
+    _print_report(report, dry_run=False)
+
+
+def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for text in given or ():
+        name, _, value = text.rpartition("=")
+        if not name or not value or name in pairs:
+            raise typer.BadParameter(f"{text!r} is not NAME=VALUE, or repeats a name.", param_hint=option)
+        pairs[name] = value
+    return pairs
+
+
+def _bytes(text: str) -> int:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", text.lower())
+    if not match:
+        raise typer.BadParameter(f"{text!r} is not a size such as 500MB or 2GiB.", param_hint="--shard-size")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+@contextmanager
+def _progress_bar(verb: str) -> Iterator[Callable[[int, int], None]]:
+    from rich import progress
+
+    columns = progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
+    # Tasks end many seconds apart, so the speed is averaged over minutes.
+    with progress.Progress(
+        verb,
+        *columns,
+        progress.TimeRemainingColumn(),
+        console=errors,
+        transient=True,
+        speed_estimate_period=600,
+        disable=not errors.is_terminal,
+    ) as bar:
+        task = bar.add_task(verb, total=None)
+
+        def update(done: int, total: int) -> None:
+            if bar.tasks[0].total is None:
+                bar.reset(task, total=total, completed=done)
+                bar.advance(task, 0)
+                if done:
+                    errors.print(f"Resuming: {size(done)} of {size(total)} were done before.")
+            bar.update(task, completed=done)
+
+        yield update
+
+
+def _print_report(report: "Report", dry_run: bool) -> None:
+    for dataset in report.datasets:
+        items = "" if dataset.items is None else f"{_counted(dataset.items, 'item')} from "
+        sizes = f"{size(dataset.source_size)} -> {'about ' * dry_run}{size(dataset.size)}"
+        console.print(f"\n{clean(_short(dataset.path))}: {items}{_counted(len(dataset.files), 'file')}, {sizes}")
+        lines = [f"{name}: {description}" for name, description in dataset.fields.items()] + dataset.notes
+        if dry_run:
+            lines += ["Files, in order:", *(f"  {name}" for name in dataset.files)]
+        for line in lines:
+            console.print(f"  {clean(line)}")
+    if report.unselected:
+        console.print(f"\nOther datasets in the sources: {clean(', '.join(report.unselected))}")
+    if report.skipped:
+        console.print("\nNot converted:", *(clean(_short(path)) for path in report.skipped), sep="\n  ")
+
+
+def _loading_code(kind: str, dataset: "Summary") -> list[str]:
+    path, fields = repr(_short(dataset.path)), dataset.fields.keys()
+    for preset_kind, needed, call in _PRESETS:
+        if preset_kind in (None, kind) and fields >= set(needed.split()):
+            return ["from shardset.readers import presets", f"reader = presets.{call.format(path)}"]
+    return ["from shardset.readers import Items", f"reader = Items({path})"]
+
+
+def _short(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,60 @@
+"""Joins the results of a dataset's tasks, and commits them."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..format import Part, ShardsetError, Store, merge, resplit
+from . import documents
+from .tasks import Task
+
+
+def assemble(
+    tasks: Sequence[Task],
+    work: Path,
+    path: Path,
+    *,
+    attachments: Mapping[str, Path],
+    metadata: Mapping[str, Any],
+    overwrite: bool,
+) -> None:
+    stores, options = [Store(work / task.key) for task in tasks], tasks[0].options
+    parts = _parts_by_file(tasks, stores)
+    cut_streams = any(each.piece.stream and each.piece.start for task in tasks for each in task.inputs)
+    recut = cut_streams or options.split_after is not None
+    merged = work / f"attempt-{tasks[0].key}" if recut else path
+    try:
+        merge(stores, merged, parts=parts, attachments=attachments, metadata=metadata, overwrite=overwrite)
+    except ShardsetError as error:
+        raise _naming_sources(error, tasks, stores) from None
+    if not recut:
+        return
+    store = Store(merged)
+    if options.split_after is not None:
+        lengths, parts = documents.split(store, parts, options)
+    else:
+        firsts = [part.start for part in parts]
+        lengths = {name: iter([np.add.reduceat(store.lengths(name), firsts)]) for name in store.fields}
+        parts = [Part(part.name, number, number + 1, part.metadata) for number, part in enumerate(parts)]
+    resplit(store, path, lengths=lengths, parts=parts, overwrite=overwrite)
+
+
+def _parts_by_file(tasks: Sequence[Task], stores: Sequence[Store]) -> list[Part]:
+    parts: list[Part] = []
+    for task, store, first in zip(tasks, stores, itertools.accumulate(map(len, stores), initial=0), strict=False):
+        for each, part in zip(task.inputs, store.parts, strict=True):
+            start = parts.pop().start if each.piece.start else first + part.start
+            parts.append(Part(part.name, start, first + part.stop, part.metadata))
+    return parts
+
+
+def _naming_sources(error: ShardsetError, tasks: Sequence[Task], stores: Sequence[Store]) -> ShardsetError:
+    """`merge` names the dataset whose type disagrees, which means nothing to the user."""
+    for task, store in zip(tasks, stores, strict=True):
+        if str(error).startswith(f"{store.path}:"):
+            files = f"{task.inputs[0].piece.path}{' (or a file after it)' * (len(task.inputs) > 1)}"
+            return ShardsetError(files + str(error).removeprefix(str(store.path)))
+    return error

@@ -1,0 +1,90 @@
+"""`convert`: checks its arguments, plans, and hands over to the job."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+from ..format import UsageError
+from ..format.errors import StrPath
+from ..format.shards import SHARD_SIZE
+from . import discovery, job, kinds, planning
+from .options import Options
+from .record import Record
+from .report import Progress, Report
+from .source import Source
+from .tasks import Task
+from .workers import Workers
+
+logger = logging.getLogger("shardset")
+
+
+def convert(
+    sources: StrPath | Iterable[StrPath],
+    dest: StrPath,
+    *,
+    kind: str | Source | None = None,
+    select: str | None = None,
+    fields: Iterable[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    cast: Mapping[str, Any] | None = None,
+    split_after: int | None = None,
+    dtype: Any = None,
+    shard_size: int = SHARD_SIZE,
+    task_size: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    executor: Executor | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """Convert files or folders into a dataset at `dest`, or into one below it for each block or split they hold.
+
+    `kind` is detected unless it is named, or is a `Source` of your own. `fields`, `rename` and `cast` choose what is
+    stored; `split_after` cuts token streams into documents; `dtype` is the type of raw tokens. Tasks of about
+    `task_size` source bytes run on `workers` local processes, the Dask `scheduler` at an address, or any `executor`;
+    the result is the same on all. After an interruption, the same call does only what is left.
+    """
+    options = Options.of(fields, rename or {}, cast or {}, split_after, dtype)
+    pool = Workers(workers, executor, scheduler)
+    if shard_size < 1 or (task_size is not None and task_size < 1):
+        raise UsageError("--shard-size and task_size are numbers of bytes above 0.")
+    roots, dest = discovery.absolute(sources), Path(dest).resolve()
+    _check_outside(dest, roots)
+    found = discovery.find(roots, kinds.candidates(kind, options.dtype))
+    source, available = found.source, planning.datasets_in(found)
+    chosen = planning.selected(available, select)
+
+    def target(name: str) -> job.Target:
+        path = dest if len(chosen) == 1 else (dest / name).resolve()
+        _check_outside(path, roots)
+        plan = planning.plan(source, name, chosen[name], roots)
+        groups = planning.tasks_of(source, plan.inputs, task_size, shard_size)
+        tasks = [Task(source, inputs, options, shard_size) for inputs in groups]
+        return job.Target(path, plan, tasks, Record.of(source.kind, roots, name, path, options))
+
+    targets = list(map(target, chosen))
+    _check_options(options, [each for target in targets for each in target.plan.inputs])
+    job.check_destinations(dest, targets, overwrite)
+    summaries = list(map(job.estimate, targets)) if dry_run else job.run(dest, targets, pool, overwrite, progress)
+    skipped = planning.unused(found)
+    if skipped:
+        logger.warning("Not converted: %r", list(map(str, skipped)))
+    return Report(source.kind, summaries, skipped, [name for name in available if name not in chosen])
+
+
+def _check_outside(dest: Path, roots: Sequence[Path]) -> None:
+    for root in roots:
+        if dest.is_relative_to(root):
+            raise UsageError(f"{dest}: lies in the source {root}, which is never written to. Choose a place outside.")
+
+
+def _check_options(options: Options, inputs: Sequence[planning.Input]) -> None:
+    """Whatever can be refused before the work starts."""
+    if all(each.piece.fields is not None for each in inputs):
+        options.check_names(dict.fromkeys(name for each in inputs for name in each.piece.fields or ()))
+    for each in inputs if options.split_after is not None else ():
+        if not each.piece.stream:
+            raise UsageError(f"--split-after cuts streams of tokens, but {each.piece.path} already holds items.")

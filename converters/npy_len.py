@@ -1,0 +1,95 @@
+"""`[<split>_]<rank>_<nshard>.npy` with `.len`: frames of features end to end, and each utterance's length as text."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..format import ShardsetError
+from .names import check_complete
+from .npy_files import load_npy
+from .source import Batch, Piece, Source
+
+FIELD = "features"
+_NAME = re.compile(r"(?:(.*)_)?([0-9]+)_([0-9]+)")
+
+
+class NpyLen(Source):
+    kind = "npy-len"
+
+    def claims(self, path: Path) -> bool:
+        if path.suffix == ".len":
+            return not path.with_suffix(".npy").exists()
+        if path.suffix != ".npy":
+            return False
+        match = _NAME.fullmatch(path.stem)
+        # A rank's name marks a file that has lost its lengths.
+        return any(map(Path.exists, self.companions(path))) or bool(match and int(match[2]) < int(match[3]))
+
+    def companions(self, path: Path) -> list[Path]:
+        return [path.with_suffix(".len"), path.with_suffix(".lengths")] if path.suffix == ".npy" else []
+
+    def dataset(self, path: Path) -> Path:
+        match = _NAME.fullmatch(path.stem)
+        return path.parent / (match[1] or "" if match else path.stem)
+
+    def review(self, paths: Sequence[Path]) -> list[str]:
+        matches = [_NAME.fullmatch(path.stem) for path in paths]
+        if any(matches):
+            check_complete(paths, [(int(match[2]), int(match[3])) if match else (0, 1) for match in matches])
+        return []
+
+    def inspect(self, path: Path) -> Piece:
+        if path.suffix != ".npy":
+            raise ShardsetError(f"{path}: there is no {path.stem}.npy beside it.")
+        rows, lengths_path = len(load_npy(path)), self._lengths_path(path)
+        count = total = 0
+        for lengths in read_lengths(lengths_path):
+            count, total = count + len(lengths), total + sum(lengths)
+        if total != rows:
+            raise ShardsetError(
+                f"{lengths_path}: lengths add up to {total:,} frames, but {path.name} has {rows:,}. "
+                "The dump was probably interrupted; write both files again."
+            )
+        return Piece(path, count, fields=[FIELD])
+
+    def read(self, piece: Piece) -> Iterator[Batch]:
+        frames, item, row = load_npy(piece.path), 0, 0
+        for block in read_lengths(self._lengths_path(piece.path)):
+            start, stop = max(piece.start - item, 0), None if piece.stop is None else piece.stop - item
+            if stop is not None and stop <= 0:
+                return
+            if lengths := block[start:stop]:
+                first = row + sum(block[:start])
+                yield Batch({FIELD: frames[first : first + sum(lengths)]}, {FIELD: np.array(lengths)})
+            item, row = item + len(block), row + sum(block)
+
+    def _lengths_path(self, path: Path) -> Path:
+        found = [other for other in self.companions(path) if other.exists()]
+        if not found:
+            raise ShardsetError(
+                f"{path}: there is no {path.stem}.len beside it. For arrays without lengths, pass --from arrays."
+            )
+        if len(found) > 1:
+            raise ShardsetError(f"{path}: both {found[0].name} and {found[1].name} lie beside it. Move one away.")
+        return found[0]
+
+
+def read_lengths(path: Path) -> Iterator[list[int]]:
+    """The numbers in a file of one to a line, a block at a time."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines_before = 0
+        while lines := [line.strip() for line in file.readlines(1 << 20)]:
+            if not _is_length("".join(lines) or "0", None) or max(map(len, lines)) > 18:
+                place, line = next((i, line) for i, line in enumerate(lines, 1) if line and not _is_length(line, 18))
+                raise ShardsetError(
+                    f"{path}: line {lines_before + place:,} is {line[:40]!r}. "
+                    "Each line must be one whole number of frames, in UTF-8."
+                )
+            lines_before += len(lines)
+            yield list(map(int, filter(None, lines)))
+
+
+def _is_length(text: str, most_digits: int | None) -> bool:
+    return text.isascii() and text.isdigit() and (most_digits is None or len(text) <= most_digits)

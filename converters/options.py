@@ -1,0 +1,77 @@
+"""The options that change what is stored. A dataset records them, so that `verify` can repeat them."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from ..format import ShardsetError, UsageError
+from ..format.dtypes import as_dtype
+from ..format.errors import suggest
+from .source import Batch, Item
+
+
+class Options(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`fields`, `cast` and the keys of `rename` use the names that the source gives."""
+
+    fields: tuple[str, ...] | None = None
+    rename: dict[str, str] = {}
+    cast: dict[str, str] = {}
+    split_after: int | None = None
+    dtype: str | None = None
+
+    @classmethod
+    def of(
+        cls, fields: Any, rename: Mapping[str, str], cast: Mapping[str, Any], split_after: int | None, dtype: Any
+    ) -> "Options":
+        """From what a user passes, in which `fields` and `cast` may also use the new names."""
+        old = {new: name for name, new in rename.items()}
+        if len(old) < len(rename) or "" in old:
+            raise UsageError(f"--rename needs a name of its own for each field, not {dict(rename)}.")
+        if fields is not None:
+            fields = [fields] if isinstance(fields, str) else fields
+            fields = tuple(sorted({name if name in rename else old.get(name, name) for name in fields}))
+            if not fields:
+                raise UsageError("--fields needs at least one name.")
+        cast = {name if name in rename else old.get(name, name): spec for name, spec in cast.items()}
+        return cls(
+            fields,
+            dict(sorted(rename.items())),
+            {name: "json" if cast[name] == "json" else as_dtype(cast[name]).name for name in sorted(cast)},
+            None if split_after is None else int(split_after),
+            None if dtype is None else as_dtype(dtype).name,
+        )
+
+    def keeps(self, name: str) -> bool:
+        return self.fields is None or name in self.fields
+
+    def declared(self) -> dict[str, str]:
+        """The casts, by the names that are stored."""
+        return {self.rename.get(name, name): dtype for name, dtype in self.cast.items() if self.keeps(name)}
+
+    def apply(self, item: Item) -> Item:
+        if self.fields is None and not self.rename:
+            return item
+        kept = [name for name in item if self.keeps(name)]
+        names = [self.rename.get(name, name) for name in kept]
+        if len(set(names)) < len(names):
+            raise UsageError(f"--rename would give two fields the name {max(names, key=names.count)!r}.")
+        return {new: item[name] for name, new in zip(kept, names, strict=True)}
+
+    def apply_to_batch(self, batch: Batch) -> tuple[Batch, int]:
+        """The batch as it is stored, and its number of items."""
+        counts = batch.counts()
+        kept = {name: count for name, count in counts.items() if self.keeps(name)} or counts
+        if len(set(kept.values())) > 1:
+            raise ShardsetError(
+                f"its values have different numbers of items: {kept}. Pick those that belong together with --fields."
+            )
+        return Batch(self.apply(batch.values), self.apply(batch.lengths)), max(kept.values(), default=0)
+
+    def check_names(self, found: Collection[str]) -> None:
+        """Refuses an option about a field that the sources don't have."""
+        for option, names in (("--fields", self.fields or ()), ("--rename", self.rename), ("--cast", self.cast)):
+            for name in names:
+                if name not in found:
+                    raise UsageError(f"{option}: the sources have no field {name!r}.{suggest(name, found)}")
+        self.apply(dict.fromkeys(found))

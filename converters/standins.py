@@ -1,0 +1,131 @@
+"""What each global that a pickle may use stands for. Arrays and tensors become checked numpy views of the file."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ..format import ShardsetError
+from .limits import check_shape
+from .unpickler import Unbuilt
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The bytes that one or more torch tensors view."""
+
+    data: memoryview
+    dtype: np.dtype[Any]
+
+
+def _dtype(code: str, *flags: Any) -> Unbuilt:
+    if not re.fullmatch(r"[biufcSU]\d{1,6}", code):
+        kind = "Python objects" if code.startswith("O") else f"type {code[:20]!r}"
+        raise ShardsetError(f"it holds a numpy array of {kind}, which is not read. Save numbers or text instead.")
+    return Unbuilt(lambda state: np.dtype(code).newbyteorder(state[1]))
+
+
+def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any = "C", axes: Any = None) -> NDArray[Any]:
+    # Given anything else, numpy would parse it as a type, and that type could hold pointers.
+    if not isinstance(dtype, np.dtype):
+        raise TypeError
+    array = np.frombuffer(data.encode("latin-1") if type(data) is str else data, dtype)
+    if array.shape == shape:
+        return array
+    _check_sizes(*shape)
+    check_shape("an array", shape, dtype.itemsize, array.nbytes)
+    return array.reshape(shape, order=order) if axes is None else array.reshape(shape).transpose(axes)
+
+
+def _reconstruct(*placeholders: Any) -> Unbuilt:
+    return Unbuilt(_array_from_state)
+
+
+def _array_from_state(state: Any) -> NDArray[Any]:
+    _, shape, dtype, fortran, data = state
+    return _from_buffer(data, dtype, shape, "F" if fortran else "C")
+
+
+def _scalar(dtype: Any, data: Any) -> Any:
+    if isinstance(dtype, np.dtype) and dtype.itemsize == 0:
+        return dtype.type()
+    return _from_buffer(data, dtype, ())[()]
+
+
+def _tensor(storage: Storage, dtype: Any, offset: int, shape: Any, strides: Any, flags: Any) -> NDArray[Any]:
+    if not isinstance(dtype, np.dtype):
+        raise TypeError
+    if flags:
+        raise ShardsetError("a tensor is lazily negated or conjugated. Call resolve_neg() or resolve_conj() and save.")
+    _check_sizes(offset, *shape, *strides)
+    size = dtype.itemsize
+    check_shape("a tensor", shape, size, len(storage.data))
+    if math.prod(shape) == 0:
+        return np.empty(shape, dtype)
+    end = (offset + sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True)) + 1) * size
+    if end > len(storage.data):
+        raise ShardsetError(f"a tensor needs {end:,} bytes, but its storage has {len(storage.data):,}.")
+    return np.ndarray(shape, dtype, storage.data, offset * size, [stride * size for stride in strides])
+
+
+def _tensor_v2(storage: Any, offset: Any, shape: Any, strides: Any, grad: Any, hooks: Any, flags: Any = None) -> Any:
+    return _tensor(storage, storage.dtype, offset, shape, strides, flags)
+
+
+def _tensor_v3(
+    storage: Any, offset: Any, shape: Any, strides: Any, grad: Any, hooks: Any, dtype: Any, flags: Any = None
+) -> Any:
+    return _tensor(storage, dtype, offset, shape, strides, flags)
+
+
+def _check_sizes(*sizes: Any) -> None:
+    if len(sizes) > 129 or not all(type(size) is int and size >= 0 for size in sizes):
+        raise ValueError
+
+
+def _latin1_bytes(text: str = "", encoding: str = "latin1") -> memoryview:
+    if encoding != "latin1":
+        raise ValueError
+    return memoryview(text.encode("latin-1"))
+
+
+_STORAGE_TYPES = {
+    "Bool": "bool",
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "Half": "float16",
+    "BFloat16": ml_dtypes.bfloat16,
+    "Float": "float32",
+    "Double": "float64",
+    "ComplexFloat": "complex64",
+}
+_NEWER_TYPES = ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+_TORCH_TYPES = [np.dtype(spec) for spec in (*_STORAGE_TYPES.values(), *_NEWER_TYPES)]
+
+NAMES: dict[str, Any] = {
+    "collections.OrderedDict": dict,
+    "collections.defaultdict": lambda *factory: {},
+    "builtins.list": None,
+    "__builtin__.list": None,
+    "__builtin__.bytes": _latin1_bytes,
+    "_codecs.encode": _latin1_bytes,
+    "numpy.ndarray": None,
+    "numpy.dtype": _dtype,
+    **{f"numpy.{core}.multiarray._reconstruct": _reconstruct for core in ("core", "_core")},
+    **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
+    **{f"numpy.{core}.numeric._frombuffer": _from_buffer for core in ("core", "_core")},
+    "torch._utils._rebuild_tensor_v2": _tensor_v2,
+    "torch._utils._rebuild_tensor_v3": _tensor_v3,
+    "torch._utils._rebuild_parameter": lambda tensor, grad, hooks: tensor,
+    "torch.Size": lambda sizes: sizes,
+    "torch.storage.UntypedStorage": np.dtype("uint8"),
+    **{f"torch.{name}Storage": np.dtype(spec) for name, spec in _STORAGE_TYPES.items()},
+    **{f"torch.{dtype.name}": dtype for dtype in _TORCH_TYPES},
+}

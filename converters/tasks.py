@@ -1,0 +1,96 @@
+"""One task: reads some pieces and writes them as an ordinary dataset."""
+
+import hashlib
+import inspect
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ..format import ShardsetError, Writer
+from ..format.errors import os_errors
+from ..format.system import sync_folder
+from .limits import check_fields
+from .options import Options
+from .planning import Input
+from .source import Batch, Item, Piece, Source, reading
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Source
+    inputs: Sequence[Input]
+    options: Options
+    shard_size: int
+
+    @property
+    def size(self) -> int:
+        return sum(each.size for each in self.inputs)
+
+    @cached_property
+    def key(self) -> str:
+        """Names the result. It changes with the files, the options, and the source's settings or code."""
+        code = ""
+        with suppress(OSError, TypeError):
+            code = inspect.getsource(self.source.read)
+        inputs = [(each.name, each.stamp, each.piece.start, each.piece.stop) for each in self.inputs]
+        # Documents are cut after the tasks, so a wrong token costs no second conversion.
+        options = self.options.fields, self.options.rename, self.options.cast
+        identity = self.source.kind, vars(self.source), code, inputs, options, self.shard_size
+        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+
+    def run(self, work: Path) -> None:
+        """Leaves the result at `work / key`. Attempts don't meet, so one may outlive its job or be repeated."""
+        attempt = work / f"attempt-{uuid.uuid4().hex}"
+        try:
+            self._write(attempt)
+            with os_errors(work, "write there"):
+                try:
+                    attempt.rename(work / self.key)
+                except OSError:
+                    if not (work / self.key).exists():
+                        raise
+                sync_folder(work)
+        finally:
+            shutil.rmtree(attempt, ignore_errors=True)
+
+    def _write(self, path: Path) -> None:
+        """The metadata lists the fields that were met, before any were left out or renamed."""
+        seen: dict[str, None] = {}
+        with Writer(path, shard_size=self.shard_size, fields=self.options.declared()) as writer:
+            for each in self.inputs:
+                with _blaming(each.piece, writer):
+                    writer.part(each.name, each.piece.metadata)
+                    for chunk in self.source.read(each.piece):
+                        self._add(writer, chunk, seen)
+            writer.metadata["seen"] = list(seen)
+
+    def _add(self, writer: Writer, chunk: Item | Batch, seen: dict[str, None]) -> None:
+        seen.update(dict.fromkeys(chunk.values if isinstance(chunk, Batch) else chunk))
+        check_fields(len(seen))
+        if not isinstance(chunk, Batch):
+            writer.add(self.options.apply(chunk))
+            return
+        batch, count = self.options.apply_to_batch(chunk)
+        writer.extend(batch.values, lengths=batch.lengths)
+        for _ in range(0 if batch.values else count):
+            writer.add({})
+
+
+@contextmanager
+def _blaming(piece: Piece, writer: Writer) -> Iterator[None]:
+    """The Writer reports its own folder and item numbers; the user needs the source file's."""
+    first = len(writer) - (0 if piece.stream else piece.start)
+    with reading(piece.path):
+        try:
+            yield
+        except ShardsetError as error:
+            match = re.match(rf"{re.escape(str(writer.path))}: (?:item ([0-9,]+))?", str(error))
+            if not match or isinstance(error.__cause__, OSError):
+                raise
+            item = f"item {int(match[1].replace(',', '')) - first:,}" if match[1] else ""
+            raise ShardsetError(item + str(error)[match.end() :]) from None

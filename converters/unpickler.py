@@ -1,0 +1,255 @@
+"""Reads pickles as data. Nothing is imported, and only the caller's own functions can be called.
+
+The standard unpickler copies every payload, keeps every object until the end, and allocates whatever a damaged memo
+index asks for. This one leaves payloads in the mapped file and hands a long list over piece by piece.
+"""
+
+import pickle
+import pickletools
+import re
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..format import ShardsetError
+
+ALWAYS_REMEMBERED = 1 << 14
+_BINGET, _MEMOIZE, _MARK, _BININT1 = pickle.BINGET + pickle.MEMOIZE + pickle.MARK + pickle.BININT1
+
+
+@dataclass(slots=True)
+class Unbuilt:
+    """An object that a pickle makes in two steps. `build` takes its state and returns the value."""
+
+    build: Callable[[Any], Any]
+    slot: int = -1
+
+
+class Unpickler:
+    """One pickle in `data`, from `position` on. `names` gives the meaning of each global that it may use."""
+
+    def __init__(
+        self,
+        data: memoryview,
+        names: Mapping[str, Any],
+        position: int = 0,
+        persistent: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.data, self.names, self.position, self.persistent = data, names, position, persistent
+        self.stack: list[Any] = []
+        self.marks: list[int] = []
+        self.memo: dict[int, Any] = {}
+        self.slot = 0
+        self.recalled: set[int] | None = None
+
+    def load(self) -> Any:
+        for _ in self._run():
+            pass
+        return self.stack[0]
+
+    def holds_list(self) -> bool:
+        """Whether the data starts by making a list and ends by appending to one."""
+        starts = re.match(rb"\x80.(\x95.{8})?\]", self.data, re.DOTALL) is not None
+        return starts and bytes(self.data[-2:]) in (pickle.APPENDS + pickle.STOP, pickle.APPEND + pickle.STOP)
+
+    def runs(self) -> Iterator[list[Any]]:
+        """The entries of a pickle that `holds_list`, in the runs that it was written in."""
+        for _ in self._run():
+            yield self.stack[0].copy()
+            self.stack[0].clear()
+
+    def _run(self) -> Iterator[None]:
+        """Interprets the pickle, pausing each time its outermost list has grown."""
+        data, stack, memo, position = self.data, self.stack, self.memo, self.position
+        try:
+            while True:
+                code = data[position]
+                # These four are two thirds of the steps in a list of small arrays, so they skip the table.
+                if code == _BINGET:
+                    stack.append(memo[data[position + 1]])
+                    position += 2
+                elif code == _MEMOIZE:
+                    self.put(self.slot)
+                    position += 1
+                elif code == _MARK:
+                    self.marks.append(len(stack))
+                    position += 1
+                elif code == _BININT1:
+                    stack.append(data[position + 1])
+                    position += 2
+                elif step := _STEPS.get(code):
+                    action, argument = step
+                    self.position = position + 1 + argument.size
+                    if action(self, *argument.unpack_from(data, position + 1)) and len(stack) == 1:
+                        yield
+                    position = self.position
+                else:
+                    break
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error):
+            cause = "is cut short" if max(position, self.position) >= len(data) else "is damaged"
+            raise ShardsetError(f"the pickle {cause} at byte {position:,} of {len(data):,}.") from None
+        if code != pickle.STOP[0] or len(stack) != 1:
+            name = getattr(pickletools.code2op.get(chr(code)), "name", f"{code:#04x}")  # type: ignore[attr-defined]
+            raise ShardsetError(
+                f"unexpected opcode {name} at byte {position:,}. The file is damaged, "
+                "or is not a pickle of arrays, lists and dicts in protocol 2 to 5."
+            )
+        self.position = position + 1
+
+    def take(self, size: int) -> memoryview:
+        start, self.position = self.position, self.position + size
+        if self.position > len(self.data):
+            raise IndexError
+        return self.data[start : self.position]
+
+    def line(self) -> str:
+        size = bytes(self.data[self.position : self.position + 256]).index(b"\n")
+        return str(self.take(size + 1)[:-1], "utf-8")
+
+    def pop(self, count: int) -> list[Any]:
+        return self._pop_from(len(self.stack) - count)
+
+    def pop_marked(self) -> list[Any]:
+        return self._pop_from(self.marks.pop())
+
+    def _pop_from(self, start: int) -> list[Any]:
+        if start < 0:
+            raise IndexError
+        values = self.stack[start:]
+        del self.stack[start:]
+        return values
+
+    def put(self, slot: int) -> None:
+        self.slot = slot + 1
+        if slot >= ALWAYS_REMEMBERED:
+            if self.recalled is None:
+                self.recalled = _recalled_slots(self.data)
+            if slot not in self.recalled:
+                return
+        self.memo[slot] = self.stack[-1]
+
+    def append(self, values: list[Any]) -> bool:
+        list.extend(self.stack[-1], values)
+        return True
+
+    def set_items(self, pairs: list[Any]) -> None:
+        target = self.stack[-1]
+        expected = dict.__len__(target) + len(pairs) / 2
+        for key, value in zip(pairs[::2], pairs[1::2], strict=True):
+            target[key if type(key) is str else _key_text(key)] = value
+        if len(target) != expected:
+            raise ShardsetError("a dict has two keys with the same name.")
+
+    def find(self, module: str, name: str) -> None:
+        qualified = ".".join((module, name))
+        if qualified not in self.names:
+            raise ShardsetError(
+                f"the pickle uses {qualified[:200]!r}, which was not run. "
+                "Only arrays, tensors, numbers, text, lists and dicts are read; save the data as those."
+            )
+        self.stack.append(self.names[qualified])
+
+    def call(self) -> None:
+        arguments = self.stack.pop()
+        if type(arguments) is not tuple:
+            raise TypeError
+        result = self.stack[-1] = self.stack[-1](*arguments)
+        if type(result) is Unbuilt:
+            result.slot = self.slot
+
+    def build(self) -> None:
+        state = self.stack.pop()
+        target: Any = self.stack[-1]
+        if type(target) is dict:  # A state dict's attributes hold only the versions of its modules.
+            return
+        self.stack[-1], slot = target.build(state), target.slot
+        if self.memo.get(slot) is target:
+            self.memo[slot] = self.stack[-1]
+
+    def load_persistent(self) -> None:
+        if self.persistent is None:
+            raise TypeError
+        self.stack[-1] = self.persistent(self.stack[-1])
+
+
+def _key_text(key: Any) -> str:
+    if key is not None and not isinstance(key, int | float | np.number):
+        raise ShardsetError(f"a dict has a key of type {type(key).__name__}; keys must be text or numbers.")
+    return str(key)
+
+
+def _recalled_slots(data: memoryview) -> set[int]:
+    """The number after every byte that could be a LONG_BINGET: a few more slots than the pickle really reads."""
+    slots: set[int] = set()
+    for start in range(0, len(data) - 4, 1 << 22):
+        block = np.frombuffer(data[start : start + (1 << 22) + 4], np.uint8)
+        following = np.ndarray(len(block) - 4, "<u4", block, offset=1, strides=(1,))
+        found = following[block[:-4] == pickle.LONG_BINGET[0]]
+        slots.update(found[found < len(data)].tolist())
+    return slots
+
+
+def _push_text(u: Unpickler, size: int) -> None:
+    u.stack.append(str(u.take(size), "utf-8", "surrogatepass"))
+
+
+def _push_latin1(u: Unpickler, size: int) -> None:
+    u.stack.append(str(u.take(size), "latin-1"))
+
+
+def _push_bytes(u: Unpickler, size: int) -> None:
+    u.stack.append(u.take(size))
+
+
+def _push(u: Unpickler, value: Any) -> None:
+    u.stack.append(value)
+
+
+def _skip(u: Unpickler, *argument: int) -> None:
+    pass
+
+
+# Each opcode's argument, as a struct format, and its action.
+_OPCODES: dict[bytes, tuple[str, Callable[..., bool | None]]] = {
+    pickle.PROTO: ("B", _skip),
+    pickle.FRAME: ("Q", _skip),
+    pickle.READONLY_BUFFER: ("", _skip),
+    pickle.NONE: ("", lambda u: _push(u, None)),
+    pickle.NEWTRUE: ("", lambda u: _push(u, True)),
+    pickle.NEWFALSE: ("", lambda u: _push(u, False)),
+    pickle.BININT2: ("H", _push),
+    pickle.BININT: ("i", _push),
+    pickle.LONG1: ("B", lambda u, size: _push(u, int.from_bytes(u.take(size), "little", signed=True))),
+    pickle.BINFLOAT: ("8s", lambda u, raw: _push(u, *struct.unpack(">d", raw))),
+    pickle.SHORT_BINUNICODE: ("B", _push_text),
+    pickle.BINUNICODE: ("I", _push_text),
+    pickle.SHORT_BINSTRING: ("B", _push_latin1),
+    pickle.BINSTRING: ("I", _push_latin1),
+    pickle.SHORT_BINBYTES: ("B", _push_bytes),
+    pickle.BINBYTES: ("I", _push_bytes),
+    pickle.BINBYTES8: ("Q", _push_bytes),
+    pickle.BYTEARRAY8: ("Q", _push_bytes),
+    pickle.EMPTY_TUPLE: ("", lambda u: _push(u, ())),
+    pickle.TUPLE1: ("", lambda u: u.stack.append((u.stack.pop(),))),
+    pickle.TUPLE2: ("", lambda u: u.stack.append(tuple(u.pop(2)))),
+    pickle.TUPLE3: ("", lambda u: u.stack.append(tuple(u.pop(3)))),
+    pickle.TUPLE: ("", lambda u: u.stack.append(tuple(u.pop_marked()))),
+    pickle.EMPTY_LIST: ("", lambda u: u.stack.append([])),
+    pickle.APPEND: ("", lambda u: u.append(u.pop(1))),
+    pickle.APPENDS: ("", lambda u: u.append(u.pop_marked())),
+    pickle.EMPTY_DICT: ("", lambda u: u.stack.append({})),
+    pickle.SETITEM: ("", lambda u: u.set_items(u.pop(2))),
+    pickle.SETITEMS: ("", lambda u: u.set_items(u.pop_marked())),
+    pickle.BINPUT: ("B", Unpickler.put),
+    pickle.LONG_BINPUT: ("I", Unpickler.put),
+    pickle.LONG_BINGET: ("I", lambda u, slot: u.stack.append(u.memo[slot])),
+    pickle.GLOBAL: ("", lambda u: u.find(u.line(), u.line())),
+    pickle.STACK_GLOBAL: ("", lambda u: u.find(*u.pop(2))),
+    pickle.REDUCE: ("", Unpickler.call),
+    pickle.BUILD: ("", Unpickler.build),
+    pickle.BINPERSID: ("", Unpickler.load_persistent),
+}
+_STEPS = {code[0]: (action, struct.Struct("<" + layout)) for code, (layout, action) in _OPCODES.items()}

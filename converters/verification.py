@@ -1,0 +1,168 @@
+"""`verify`: reads the sources again, and compares them with the dataset that was made from them."""
+
+import filecmp
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..format import Part, ShardsetError, Store, UsageError
+from ..format.errors import StrPath
+from ..format.manifest import MANIFEST
+from ..format.shards import SHARD_SIZE
+from ..format.writer import plain_metadata
+from . import discovery, documents, kinds, planning
+from .comparison import Comparison
+from .names import by_number
+from .options import Options
+from .planning import Input, Plan
+from .record import Record
+from .report import Meter, Progress, Report, Summary, summarize
+from .source import Batch, Source, reading
+from .workers import Workers
+
+
+def verify(
+    dest: StrPath,
+    sources: StrPath | Iterable[StrPath] | None = None,
+    *,
+    kind: str | Source | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Compare every value, part and attachment of `dest` with its sources, and raise at the first that differs.
+
+    `dest` is a dataset, or the folder of several that one conversion made. `sources` default to where they lay,
+    seen from `dest`, at the conversion. `kind` is needed only for a `Source` of your own.
+    """
+    dest, pool = Path(dest).resolve(), Workers(workers, executor, scheduler)
+    below = [] if (dest / MANIFEST).exists() else [path.parent for path in dest.glob(f"[!.]*/{MANIFEST}")]
+    stores = [Store(path) for path in sorted(below, key=by_number) or [dest]]
+    records = list(map(Record.read, stores))
+    roots = _recorded_roots(stores[0], records[0]) if sources is None else discovery.absolute(sources)
+    found = discovery.find(roots, kinds.candidates(kind or records[0].kind, records[0].options.dtype))
+    available = planning.datasets_in(found)
+    names = [next(iter(available))] if len(available) == len(stores) == 1 else [record.dataset for record in records]
+    unselected = [name for name in available if name not in names]
+    if below and unselected:
+        raise ShardsetError(f"{dest}: lacks the dataset {unselected[0]!r} that the sources hold.")
+    if missing := [name for name in names if name not in available]:
+        raise ShardsetError(f"{dest}: the sources hold no dataset {missing[0]!r}, only {', '.join(available)}.")
+    checks = [
+        Check(found.source, store, record.options, planning.plan(found.source, name, available[name], roots))
+        for name, store, record in zip(names, stores, records, strict=True)
+    ]
+    _run([call for check in checks for call in check.calls()], pool, progress)
+    return Report(found.source.kind, [check.summary() for check in checks], planning.unused(found), unselected)
+
+
+@dataclass(frozen=True)
+class Check:
+    source: Source
+    store: Store
+    options: Options
+    plan: Plan
+
+    def calls(self) -> Iterator[tuple[int, Callable[[], None]]]:
+        """The work, as calls with their share of the source bytes."""
+        self._check_files()
+        arguments = self.source, self.store, self.options
+        if self.options.split_after is not None:
+            yield self.plan.size, functools.partial(_compare_documents, *arguments, self.plan.inputs)
+            return
+        parts = {part.name: part for part in self.store.parts}
+        for inputs in planning.tasks_of(self.source, self.plan.inputs, None, SHARD_SIZE, cut_streams=False):
+            pairs = [(each, parts[each.name]) for each in inputs]
+            yield sum(each.size for each in inputs), functools.partial(_compare_items, *arguments, pairs)
+
+    def summary(self) -> Summary:
+        notes = [] if self.options.fields is None else ["Only the fields chosen with --fields were converted."]
+        notes += [f"Compared after the cast to {dtype}: {name}." for name, dtype in self.options.declared().items()]
+        return summarize(self.plan, self.store.path, self.store, len(self.store), self.store.nbytes, notes)
+
+    def _check_files(self) -> None:
+        where, end = self.store.path, 0
+        for each, part in itertools.zip_longest(self.plan.inputs, self.store.parts):
+            if each is None:
+                raise ShardsetError(f"{where}: has the part {part.name!r}, but the sources have no such file.")
+            if part is None or part.name != each.name or part.start != end:
+                found = "nothing" if part is None else repr(part.name)
+                raise ShardsetError(f"{each.piece.path}: comes next in the sources, but {where} has {found} there.")
+            if part.metadata != plain_metadata(each.piece.metadata):
+                raise ShardsetError(f"{each.piece.path}: has {each.piece.metadata}, but {where} says {part.metadata}.")
+            end = part.stop
+        if end != len(self.store):
+            raise ShardsetError(f"{where}: item {end:,} comes from no source file.")
+        stored = self.store.attachments
+        for name, path in self.plan.attachments.items():
+            with reading(path):
+                if name not in stored or not filecmp.cmp(path, stored[name], shallow=False):
+                    raise ShardsetError(f"its copy in {where} is missing or differs.")
+
+
+def _recorded_roots(store: Store, record: Record) -> list[Path]:
+    roots = [Path(os.path.normpath(store.path / source)) for source in record.sources]
+    for root in roots:
+        if not root.exists():
+            raise UsageError(f"{store.path}: its source is no longer at {root}. Name it: shardset verify DEST SOURCE")
+    return discovery.absolute(roots)
+
+
+def _run(work: Sequence[tuple[int, Callable[[], None]]], pool: Workers, progress: Progress | None) -> None:
+    """Raises the earliest call's error, whichever worker was quickest."""
+    meter, outcomes = Meter(progress, 0, sum(size for size, _ in work)), dict[int, ShardsetError | None]()
+    reported = 0
+
+    def done(number: int, outcome: ShardsetError | None) -> None:
+        nonlocal reported
+        outcomes[number] = outcome
+        meter.advance(work[number][0])
+        while reported in outcomes:
+            if error := outcomes.pop(reported):
+                raise error
+            reported += 1
+
+    pool.run([functools.partial(_outcome, call) for _, call in work], done)
+
+
+def _outcome(call: Callable[[], None]) -> ShardsetError | None:
+    try:
+        call()
+    except ShardsetError as error:
+        return error
+    return None
+
+
+def _compare_items(source: Source, store: Store, options: Options, pairs: Sequence[tuple[Input, Part]]) -> None:
+    for each, part in pairs:
+        piece = each.piece
+        stop = part.stop if piece.stop in (None, piece.count) else min(part.stop, part.start + (piece.stop or 0))
+        comparison = Comparison(store, options, part.start + piece.start, stop)
+        with reading(piece.path):
+            for chunk in source.read(piece):
+                comparison.check(chunk)
+            if comparison.item != stop:
+                raise ShardsetError(f"it has no item to match item {comparison.item:,} of {store.path}.")
+
+
+def _compare_documents(source: Source, store: Store, options: Options, inputs: Sequence[Input]) -> None:
+    comparison, positions = Comparison(store, options, 0, len(store)), dict[str, int]()
+    for each in inputs:
+        with reading(each.piece.path):
+            for chunk in source.read(each.piece):
+                comparison.check_rows(chunk.values if isinstance(chunk, Batch) else chunk, positions)
+    for name, leader in documents.leaders(store, options).items():
+        if positions.get(name, 0) != len(store.fields[name].values):
+            raise ShardsetError(f"{store.path}: the field {name!r} has more rows than the sources.")
+        item = 0
+        for lengths in documents.lengths(store, leader, options.split_after or 0):
+            if not np.array_equal(lengths, store.lengths(name, item, item + len(lengths))):
+                raise ShardsetError(f"{store.path}: from item {item:,} on, the field {name!r} is not cut at the token.")
+            item += len(lengths)

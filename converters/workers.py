@@ -1,0 +1,103 @@
+"""Runs calls on an executor: the caller's, a Dask cluster's, or a pool of local processes."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ..format import ShardsetError, UsageError
+from ..format.system import cache_room, usable_cpus
+from .extras import extra
+
+WORKER_BYTES = 512 << 20
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int | None = None
+    executor: Executor | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if sum(choice is not None for choice in (self.count, self.executor, self.scheduler)) > 1:
+            raise UsageError("Give only one of workers, scheduler and executor.")
+        if self.count is not None and self.count < 1:
+            raise UsageError(f"--workers is a number above 0, not {self.count}.")
+
+    def run(self, calls: Sequence[Callable[[], T]], done: Callable[[int, T], None]) -> None:
+        """Calls `done` with each call's number and result as it ends. The first error stops the rest."""
+        with self._executor(len(calls)) as executor:
+            if executor is None:
+                for number, call in enumerate(calls):
+                    done(number, call())
+                return
+            numbers = {executor.submit(call): number for number, call in enumerate(calls)}
+            try:
+                for future in as_completed(numbers):
+                    done(numbers[future], future.result())
+            except BrokenExecutor:
+                raise ShardsetError(
+                    "A worker died: it was killed, ran out of memory, or crashed on a damaged file. "
+                    "Run the same command again, perhaps with fewer --workers."
+                ) from None
+            finally:
+                for future in numbers:
+                    future.cancel()
+
+    @contextmanager
+    def _executor(self, calls: int) -> Iterator[Executor | None]:
+        fitting = cache_room() // WORKER_BYTES or usable_cpus()
+        count = min(calls, self.count or min(usable_cpus(), fitting))
+        if self.scheduler is not None:
+            with _cluster(self.scheduler) as executor:
+                yield executor
+        elif self.executor is not None or count < 2:
+            yield self.executor
+        else:
+            with _processes(count) as executor:
+                yield executor
+
+
+@contextmanager
+def _processes(count: int) -> Iterator[Executor]:
+    # Unlike multiprocessing, loky never runs the caller's script again, and can send classes from a notebook.
+    from loky import ProcessPoolExecutor
+
+    executor = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),))
+    try:
+        yield executor
+    finally:
+        executor.shutdown(kill_workers=True)
+
+
+def _follow(parent: int) -> None:
+    """Leaves Ctrl-C to the parent, and ends this worker if the parent is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    distributed = extra("distributed", "dask")
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"--scheduler: no Dask scheduler answers at {address}: {error}") from None
+    with client:
+        try:
+            yield client.get_executor(pure=False)
+        except distributed.KilledWorker as error:
+            raise ShardsetError(f"Dask gave up on a task: {error}") from None
