@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from . import convert, datasets
+from . import conformance, convert, datasets, validate
 from .terminal import clean, errors
 
 app = typer.Typer(
@@ -14,8 +14,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(context_settings={"ignore_unknown_options": True})(datasets.show)  # so that -1 is an item
-for command in (convert.convert, convert.verify, datasets.info, datasets.merge):
+for command in (convert.convert, convert.verify, datasets.info, validate.validate, datasets.merge):
     app.command()(command)
+app.add_typer(conformance.app, name="conformance")
 
 
 def main() -> None:

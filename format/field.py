@@ -1,7 +1,6 @@
 """A stored field: its schema, its columns, and the checked way from an item's number to its rows and shape."""
 
 import functools
-import json
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,7 +11,8 @@ import numpy as np
 from .column import Column
 from .dtypes import DTYPES, Array, DType, Ints
 from .errors import Violation
-from .manifest import FieldEntry, Kind, Shape, Shards, row_shape
+from .jsontext import JSON_ERRORS, parse_json
+from .manifest import MAX_COUNT, FieldEntry, Kind, Shape, Shards, row_shape
 
 SCAN_ITEMS = 2**18
 
@@ -51,7 +51,7 @@ class Field:
         if self.offsets is None:
             return self.items * self.max_length
         first, last = int(self.offsets.read(0, 1)[0]), int(self.offsets.read(self.items, self.items + 1)[0])
-        if first != 0 or last < 0 or last * self.row_size != len(self.values):
+        if first != 0 or not 0 <= last <= MAX_COUNT or last * self.row_size != len(self.values):
             found = f"field {self.name!r} has offsets from {first:,} to {last:,} in rows of {self.row_size:,}"
             raise Violation("offsets-ends", self.offsets.file_at(0), f"{found}, but {len(self.values):,} elements.")
         return last
@@ -88,6 +88,8 @@ class Field:
         # Multiplied as floats, which can't wrap around, and are exact up to the limit on counts.
         rows = dims[:, : rank - len(self.row_shape)].prod(axis=1, dtype=np.float64)
         bad = present & ((rows != lengths) | ((dims < 0) | ((fixed >= 0) & (dims != fixed))).any(axis=1))
+        if not rows.all():  # an empty value could hide any size in its other axes
+            bad |= present & (np.maximum(dims, 1).prod(axis=1, dtype=np.float64) > MAX_COUNT)
         if bad.any():
             at = bad.argmax()
             found = f"item {items[at]:,} of {self!r} has the shape {dims[at].tolist()} and {lengths[at]:,} rows."
@@ -126,9 +128,9 @@ class Field:
         """The text, bytes or JSON value that some stored bytes stand for."""
         try:
             if self.kind == "json":
-                return json.loads(data.decode() or "[]")
+                return parse_json(data or b"[]")
             return data.decode() if self.kind == "text" else data
-        except (ValueError, RecursionError) as error:
+        except JSON_ERRORS as error:
             found = f"field {self.name!r} holds {data[:40]!r}, which is not valid {self.kind}: {error}."
             raise Violation(f"value-{self.kind}", self.root, found) from None
 

@@ -1,6 +1,5 @@
 """A shard's safetensors header. The official package can't stream a file, nor say where its data starts."""
 
-import json
 import math
 import os
 import stat
@@ -14,6 +13,7 @@ import msgspec
 
 from .dtypes import CODES, DTYPES, DType
 from .errors import Violation, os_errors
+from .jsontext import JSON_ERRORS, parse_json
 from .manifest import Attachment, Count, Shard
 from .rules import locate
 
@@ -72,19 +72,11 @@ def data_start(file: FileIO, shard: Shard) -> int:
     return start
 
 
-def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """An `object_pairs_hook` that refuses a repeated key, which parsers would each settle their own way."""
-    result = dict(pairs)
-    if len(result) < len(pairs):
-        raise ValueError("an object repeats a key")
-    return result
-
-
 def _parse(path: str, text: bytes) -> _Tensor:
     try:
-        header = msgspec.convert(json.loads(text.decode(), object_pairs_hook=unique_keys), dict[str, Any])
+        header = msgspec.convert(parse_json(text.rstrip(b" ")), dict[str, Any])
         tensors = [msgspec.convert(value, _Tensor) for key, value in header.items() if key != "__metadata__"]
-    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+    except JSON_ERRORS as error:
         raise Violation("shard-header", path, f"has no valid safetensors header: {error}.") from None
     if len(tensors) != 1:
         raise Violation("shard-tensor", path, f"holds {len(tensors)} tensors, not one.")

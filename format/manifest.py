@@ -11,6 +11,7 @@ import msgspec
 
 from .dtypes import DTYPES, DType
 from .errors import ShardsetError, Violation, os_errors
+from .jsontext import JSON_ERRORS, parse_json
 
 MANIFEST = "manifest.json"
 FORMAT = "shardset"
@@ -22,6 +23,7 @@ MAX_COUNT = 2**53 - 1  # the integers that every JSON parser reads exactly
 
 Kind = Literal["array", "text", "bytes", "json"]
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
+Checksum = Annotated[str, msgspec.Meta(min_length=64, max_length=64)]
 Shape = tuple[int | None, ...]
 if TYPE_CHECKING:
     Code = str
@@ -36,7 +38,7 @@ class Shard(msgspec.Struct, frozen=True, gc=False):
     dtype: Code
     count: Count
     size: Count
-    sha256: str
+    sha256: Checksum
 
 
 Shards = tuple[Shard, ...]
@@ -78,7 +80,7 @@ class Attachment(msgspec.Struct, frozen=True):
     name: str
     path: str
     size: Count
-    sha256: str
+    sha256: Checksum
 
 
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -119,8 +121,11 @@ def fixed_length(shape: Shape) -> int | None:
     return None if None in sizes else math.prod(size or 0 for size in sizes)
 
 
-def read_manifest(root: Path) -> Manifest:
-    """Parse a dataset's manifest. `rules.check_manifest` holds the rules that go beyond its structure."""
+def read_manifest(root: Path, *, strict: bool = False) -> Manifest:
+    """Parse a dataset's manifest. `rules.check_manifest` holds the rules that go beyond its structure.
+
+    `strict` also finds repeated keys, and bad text under unknown ones, which takes several times as long.
+    """
     path = root / MANIFEST
     with os_errors(path, "read it"):
         if not path.exists():
@@ -130,19 +135,21 @@ def read_manifest(root: Path) -> Manifest:
             raise Violation("manifest-file", path, f"is not a regular file of at most {MAX_MANIFEST_BYTES:,} bytes.")
         text = path.read_bytes()
     try:
+        if strict:
+            parse_json(text)
         try:
             return msgspec.json.decode(text, type=Manifest)
         except msgspec.ValidationError as error:
             _check_stamp(path, msgspec.json.decode(text, type=_Stamp))
             raise Violation("manifest-schema", path, f"{error}.") from None
-    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+    except JSON_ERRORS as error:
         raise Violation("manifest-json", path, f"is not a JSON object in UTF-8: {error}.") from None
 
 
 def _check_stamp(path: Path, stamp: _Stamp) -> None:
     if stamp.format != FORMAT:
         raise Violation("manifest-format", path, f"is not a shardset manifest: its format is {stamp.format!r}.")
-    if stamp.version != VERSION:
+    if type(stamp.version) is int and stamp.version != VERSION:
         found = f"has format version {stamp.version!r}, and this release reads version {VERSION}. Upgrade shardset."
         raise Violation("manifest-version", path, found)
 

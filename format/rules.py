@@ -20,8 +20,13 @@ def check_manifest(root: Path, manifest: Manifest) -> Iterator[Violation]:
     for rule, found in (*_check_names(manifest), *_check_parts(manifest)):
         yield Violation(rule, root / MANIFEST, found)
     for field in manifest.fields:
-        for rule, found in (*_check_schema(field, manifest.items), *_check_columns(field, manifest.items)):
-            yield Violation(rule, root / MANIFEST, f"field {field.name!r} {found}")
+        yield from check_field(root, field, manifest.items)
+
+
+def check_field(root: Path, field: FieldEntry, items: int) -> Iterator[Violation]:
+    """The counts follow from the schema, so a bad schema is not blamed on them too."""
+    for rule, found in list(_check_schema(field, items)) or _check_columns(field, items):
+        yield Violation(rule, root / MANIFEST, f"field {field.name!r} {found}")
 
 
 def locate(root: Path, path: str) -> Path:
@@ -60,22 +65,23 @@ def _check_schema(field: FieldEntry, items: int) -> Iterator[Finding]:
     shape, least, most = list(field.shape), field.min_length, field.max_length
     if field.kind != "array" and (field.dtype, shape) != ("U8", [None]):
         yield "field-kind", f"is {field.kind}, so it needs dtype U8 and shape [null], not {field.dtype} and {shape}."
-    if math.prod(size for size in field.shape if size) > MAX_COUNT:
-        yield "field-size", f"has the shape {shape}, of more than {MAX_COUNT:,} elements."
+    extents = (math.prod(size or 1 for size in axes) for axes in (shape, [most, *row_shape(field.shape)]))
+    if max(*extents, items * least) > MAX_COUNT:
+        yield "field-size", f"of shape {shape} and lengths up to {most:,} passes the limit of {MAX_COUNT:,}."
     fixed = fixed_length(field.shape)
-    allowed = {least, most} if fixed is None else {fixed, 0} if field.presence is not None or not items else {fixed}
-    if least > most or not {least, most} <= allowed:
-        yield "field-lengths", f"of shape {shape} can't have lengths from {least:,} to {most:,}."
+    allowed = {least, most} if fixed is None else {fixed} if field.presence is None else {fixed, 0}
+    if least > most or not {least, most} <= (allowed if items else {0}):
+        yield "field-lengths", f"of shape {shape} can't have lengths from {least:,} to {most:,} in {items:,} items."
     if field.offsets is None and least < most:
         yield "offsets-present", f"has lengths from {least:,} to {most:,}, but no offsets."
-    if field.shapes is None and None in field.shape[1:]:
-        yield "shapes-present", f"has the shape {shape}, but no shapes table."
+    if (field.shapes is None) == (None in field.shape[1:]):
+        yield "shapes-present", f"has the shape {shape}, so it needs {'a' if None in shape[1:] else 'no'} shapes table."
 
 
 def _check_columns(field: FieldEntry, items: int) -> Iterator[Finding]:
     row = math.prod(row_shape(field.shape))
     expected = {"offsets": items + 1, "shapes": items * len(field.shape), "presence": items}
-    if field.offsets is None and field.min_length == field.max_length:
+    if field.offsets is None:
         expected["values"] = items * field.max_length * row
     elif row == 0:
         expected["values"] = 0

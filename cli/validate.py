@@ -1,0 +1,35 @@
+"""The validate command."""
+
+import json
+from typing import Annotated
+
+import typer
+from rich.progress import DownloadColumn, Progress
+
+from .datasets import Dataset
+from .terminal import clean, console, errors
+
+
+def validate(
+    dataset: Dataset,
+    quick: Annotated[bool, typer.Option("--quick", help="Read the headers and the index, but no values.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Check a dataset against every rule of SPEC.md, checksums included."""
+    from .. import format
+
+    columns = (*Progress.get_default_columns(), DownloadColumn())
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("checking", total=None)
+        found = format.validate(
+            dataset, quick=quick, progress=lambda done, total: bar.update(task, completed=done, total=total)
+        )
+    if as_json:
+        violations = [{"rule": v.rule, "file": v.file, "found": v.found} for v in found]
+        print(json.dumps({"valid": not found, "quick": quick, "violations": violations}, indent=2))
+    else:
+        for violation in found:
+            console.print(clean(violation))
+        verdict = f"invalid: {len(found):,} violation{'s' * (len(found) > 1)}" if found else "valid"
+        console.print(f"{clean(dataset)}: {verdict}{' (values and attachments were not read)' * quick}")
+    raise typer.Exit(1 if found else 0)

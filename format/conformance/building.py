@@ -1,0 +1,105 @@
+"""Lays a case out as files. Unlike Writer, it can take every liberty that SPEC.md allows, and can be made to err."""
+
+import hashlib
+import itertools
+import json
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ..dtypes import CODES, DTYPES, Array, is_integer, narrowest
+from ..manifest import FORMAT, MANIFEST, VERSION, row_shape
+from .cases import Case, CaseField, from_case
+
+# plain: one file a column, and no table that could be left out.
+# cut:   two rows a file, each file in its narrowest type, and empty files among them.
+# loose: tables that could be left out, unknown keys, nulls, flat tensors, deep paths and a stray file.
+Layout = Literal["plain", "cut", "loose"]
+Entry = dict[str, Any]
+
+
+def shard_bytes(header: str, data: bytes, alignment: int = 8) -> bytes:
+    text = header.encode()
+    text += b" " * (-(8 + len(text)) % alignment)
+    return len(text).to_bytes(8, "little") + text + data
+
+
+class Blueprint:
+    """A dataset in memory. In `files`, a Path stands for a link to it, and None for a file that is left out."""
+
+    def __init__(self, case: Case, layout: Layout = "plain") -> None:
+        self._layout = layout
+        self._unknown: Entry = {"x-unknown": {"items": [None]}} if layout == "loose" else {}
+        self.files: dict[str, bytes | Path | None] = {"shards/stray.safetensors": b"stray"} if self._unknown else {}
+        self.fields = {field.name: self._field(field, case.items) for field in case.fields}
+        attached = [{"name": a["name"], **self.add("attachments", bytes.fromhex(a["hex"]))} for a in case.attachments]
+        parts = [part | self._unknown for part in case.parts]
+        optional = {"parts": parts, "attachments": attached, "metadata": case.metadata}
+        self.manifest: Entry = {"format": FORMAT, "version": VERSION, "items": len(case.items), **self._unknown}
+        self.manifest["fields"] = list(self.fields.values())
+        self.manifest |= {key: value for key, value in optional.items() if value or layout == "loose"}
+
+    def add(self, folder: str, content: bytes) -> Entry:
+        """Equal content gets one path, so tables are shared, and a column may list a file twice."""
+        sha256 = hashlib.sha256(content).hexdigest()
+        path = f"{folder}/{'a/b.c/' * (self._layout == 'loose')}{sha256[:16]}"
+        path += ".safetensors" * (folder != "attachments")
+        self.files[path] = content
+        return {"path": path, "size": len(content), "sha256": sha256, **self._unknown}
+
+    def shard(self, folder: str, rows: Array) -> Entry:
+        code, loose = CODES[rows.dtype], self._layout == "loose"
+        tensor = {"dtype": code, "shape": [rows.size] if loose else rows.shape, "data_offsets": [0, rows.nbytes]}
+        header = {"__metadata__": {"by": "the kit"}, "any name": tensor} if loose else {"data": tensor}
+        content = shard_bytes(json.dumps(header), rows.tobytes(), 256 if loose else 8)
+        return {"dtype": code, "count": rows.size, **self.add(folder, content)}
+
+    def save(self, root: Path) -> None:
+        for name, content in {MANIFEST: json.dumps(self.manifest, indent=1).encode(), **self.files}.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, Path):
+                (root / name).symlink_to(content)
+            elif content is not None:
+                (root / name).write_bytes(content)
+
+    def _field(self, field: CaseField, items: list[dict[str, Any]]) -> Entry:
+        row, loose = row_shape(field.shape), self._layout == "loose"
+        present = [field.name in item for item in items]
+        arrays = [self._array(field, item[field.name]) if field.name in item else None for item in items]
+        lengths = [0 if a is None else math.prod(a.shape[: a.ndim - len(row)]) for a in arrays]
+        shapes = [(0,) * len(field.shape) if a is None else a.shape for a in arrays]
+        values = np.frombuffer(b"".join(a.tobytes() for a in arrays if a is not None), DTYPES[field.dtype])
+        entry: Entry = {"name": field.name, "dtype": field.dtype, "shape": field.shape, **self._unknown}
+        entry |= {"kind": field.kind} if field.kind != "array" or loose else {}
+        entry |= {"min_length": min(lengths, default=0), "max_length": max(lengths, default=0)}
+        entry["values"] = self._column("shards", values.reshape(sum(lengths), *row))
+        for role, needed, table in (
+            ("offsets", loose or len(set(lengths)) > 1, np.array([0, *itertools.accumulate(lengths)], np.int64)),
+            ("shapes", None in field.shape[1:], np.array(shapes, np.int64).reshape(-1)),
+            ("presence", loose or not all(present), np.array(present, bool)),
+        ):
+            if needed or loose:
+                entry[role] = self._column("index", table) if needed else None
+        return entry
+
+    def _array(self, field: CaseField, spelled: Any) -> Array:
+        value = from_case(field, spelled)
+        if field.kind == "json":
+            value = "" if value == [] and self._layout == "loose" else json.dumps(value)
+        if field.kind == "array":
+            return np.asarray(value)
+        return np.frombuffer(value if field.kind == "bytes" else value.encode(), np.uint8)
+
+    def _column(self, folder: str, rows: Array) -> list[Entry]:
+        if self._layout != "cut":
+            return [self.shard(folder, rows)] if rows.size else []
+        runs = [rows[start : start + 2] for start in range(0, len(rows), 2)]
+        return [self.shard(folder, _narrowed(run)) for run in (rows[:0], *runs[:1], rows[:0], *runs[1:], rows[:0])]
+
+
+def _narrowed(run: Array) -> Array:
+    if not is_integer(run.dtype):
+        return run
+    return run.astype(narrowest(int(run.min(initial=0)), int(run.max(initial=0)), run.dtype))
