@@ -1,0 +1,76 @@
+"""Memory for batches. Page faults on a fresh buffer cost more than filling it, so buffers are used again.
+
+A buffer returns to the pool only when the last tensor or array over it has gone, so a batch is the caller's to keep.
+Nothing here takes a lock: a return can happen in any thread, inside the garbage collector, or after a fork.
+"""
+
+import functools
+import math
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from ..format.dtypes import DTYPES, Array, DType, bits
+
+Allocate = Callable[[tuple[int, ...], DType], torch.Tensor]
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {d: getattr(torch, d.name) for d in DTYPES.values() if hasattr(torch, d.name)}
+_FOREIGN = {dtype for dtype in DTYPES.values() if dtype.type.__module__ != "numpy"}  # bf16 and fp8
+_POOLED_BYTES = 2**16
+_IDLE_BYTES = 2**26
+_LINE = 64
+
+_idle: dict[int, deque[memoryview]] = {}
+_lent: dict[int, "weakref.ref[Array]"] = {}
+
+
+def to_tensor(array: Array) -> torch.Tensor:
+    if array.dtype in _FOREIGN:
+        return torch.from_numpy(array.view(bits(array.dtype))).view(TORCH_DTYPES[array.dtype])
+    return torch.from_numpy(array)
+
+
+def to_array(tensor: torch.Tensor, dtype: DType) -> Array:
+    return tensor.view(TORCH_DTYPES[bits(dtype)]).numpy().view(dtype) if dtype in _FOREIGN else tensor.numpy()
+
+
+def pooled(shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
+    """An uninitialized tensor whose storage is its own, and exactly its size."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _POOLED_BYTES:
+        return to_tensor(np.empty(shape, dtype))
+    grain = 1 << size.bit_length() - 2  # two sizes an octave, so that ragged batches find one that fits
+    size = -(-size // grain) * grain
+    try:
+        memory = _idle[size].pop()
+    except (KeyError, IndexError):
+        memory = _allocate(size)
+    # numpy ends a view's chain of bases at the first array over foreign memory, so every view keeps this one alive.
+    array: Array = np.ndarray(shape, dtype, memory)
+    _lent[id(memory)] = weakref.ref(array, functools.partial(_give_back, memory))
+    return to_tensor(array)
+
+
+def pinned(shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
+    """torch's allocator knows when a copy to the device has finished with pinned memory, and ours would not."""
+    return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device="cpu", pin_memory=True)
+
+
+def _allocate(size: int) -> memoryview:
+    if _idle_bytes() > _IDLE_BYTES // 2:  # the pool is full of sizes that are no longer asked for
+        _idle.clear()
+    memory = np.empty(size + _LINE, np.uint8)
+    return memory[-memory.ctypes.data % _LINE :][:size].data
+
+
+def _idle_bytes() -> int:
+    return sum([size * len(buffers) for size, buffers in list(_idle.items())])
+
+
+def _give_back(memory: memoryview, _: object) -> None:
+    del _lent[id(memory)]
+    if _idle_bytes() < _IDLE_BYTES:
+        _idle.setdefault(len(memory), deque()).append(memory)

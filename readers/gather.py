@@ -1,0 +1,99 @@
+"""Calls the compiled gather, and decides when it should first ask the disk for its pages."""
+
+import ctypes
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from ..format import ShardsetError, Violation, system
+from ..format.column import Column
+from ..format.dtypes import Array, Ints
+from . import kernel
+
+_QUIET_CALLS, _QUIET_SPANS = 4, 256
+_WARM_UP_SHARE = 0.02
+
+
+class Gather:
+    """Reads some columns.
+
+    A fault on an uncached page reads far more than a short span needs, and one span at a time. Advice reads exactly
+    what a batch needs, all at once, but costs a system call a span. So advice is on until reads stop reaching the
+    disk, and comes back when they do again. Data that fits in RAM will all be read in the end: once the job has
+    proved to be more than a glance, the kernel's generous faults are the quicker way to get it.
+    """
+
+    def __init__(self, columns: Iterable[Column]) -> None:
+        self.columns = list(dict.fromkeys(columns))
+        self._quiet_calls = self._quiet_spans = self._from_disk = 0
+        self._warming = False
+        self._size: int | None = None
+
+    def run(self, jobs: Ints, scattered: bool = True) -> None:
+        """Spans that are not `scattered` are left to the kernel's read-ahead."""
+        doubtful = self._quiet_calls < _QUIET_CALLS or self._quiet_spans < _QUIET_SPANS
+        before = system.bytes_from_disk()
+        failure = kernel.gather(jobs, system.file_calls(), scattered and doubtful and not self._warming)
+        if failure == kernel.OUT_OF_BOUNDS:
+            places = ", ".join(dict.fromkeys(str(column.root) for column in self.columns))
+            raise ShardsetError(f"{places}: the index points outside the data. Run `shardset validate`.")
+        if failure:
+            found = "could not be read: it has shrunk or vanished, or its file system failed."
+            raise Violation("file-size", os.fsdecode(ctypes.string_at(failure)), found)
+        if read := system.bytes_from_disk() - before:
+            self._note_disk(read)
+        elif doubtful:
+            self._quiet_calls += 1
+            self._quiet_spans += sum(job[kernel.TO] - job[kernel.FROM] for job in jobs.tolist())
+
+    def run_shared(self, jobs: Ints, places: list[Ints], threads: int, scattered: bool) -> None:
+        """Split each job among threads, which last only for this call. `places` holds each job's span places."""
+        shares = np.repeat(jobs[None], threads, axis=0)
+        for number, (first, last) in enumerate(jobs[:, [kernel.FROM, kernel.TO]].tolist()):
+            for share in range(1, threads):
+                cut = first + (last - first) * share // threads
+                at = places[number][cut] if cut < last else jobs[number, kernel.END]
+                shares[share - 1, number, [kernel.TO, kernel.END]] = cut, at
+                shares[share, number, [kernel.FROM, kernel.BEGIN]] = cut, at
+        begins, ends = shares[..., kernel.BEGIN], shares[..., kernel.END]
+        if (begins > ends).any():  # spans out of order, which the kernel refuses
+            return self.run(jobs, scattered)
+        with ThreadPoolExecutor(threads - 1, "shardset-gather") as pool:
+            others = [pool.submit(self.run, share, scattered) for share in shares[1:]]
+            self.run(shares[0], scattered)
+            for other in others:
+                other.result()
+        return None
+
+    def take(self, column: Column, positions: Ints, width: int) -> Array:
+        """`width` elements at each position, as an array [positions, width]. This is how the index is read."""
+        count = len(positions)
+        column.prepare(positions, width, 1)
+        out = np.empty((count, width), column.dtype)
+        spans = span_table(column.address, positions, width, np.arange(0, count * width, width))
+        job = [spans.ctypes.data, count, 0, count, out.ctypes.data, 0, count * width, 1, out.itemsize, 0, 0]
+        self.run(np.array([job], np.int64), is_scattered(positions, width))
+        return out
+
+    def _note_disk(self, count: int) -> None:
+        self._quiet_calls = self._quiet_spans = 0
+        if self._size is None:
+            self._size = sum(shard.size for column in self.columns for shard in column.shards)
+        before, self._from_disk = self._from_disk, self._from_disk + count
+        if before <= _WARM_UP_SHARE * self._size < self._from_disk:
+            self._warming = self._size < 0.8 * system.cache_room()
+        elif self._from_disk > 1.5 * self._size:  # pages are being evicted after all, so start over
+            self._warming, self._from_disk = False, self._size
+
+
+def span_table(source: Ints | int, start: Ints | int, count: Ints | int, at: Ints) -> Ints:
+    table = np.empty((4, len(at)), np.int64)
+    table[0], table[1], table[2], table[3] = source, start, count, at
+    return table
+
+
+def is_scattered(numbers: Ints, reach: int = 1) -> bool:
+    """Whether some numbers are far from being one rising run, judged by their ends."""
+    return len(numbers) > 1 and not 0 <= numbers[-1] - numbers[0] <= 2 * reach * len(numbers)

@@ -1,0 +1,78 @@
+"""Gives every span its place in its batch. One pass of array arithmetic serves many batches."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..format.dtypes import Ints
+from .gather import span_table
+from .kernel import CONSTANT
+from .spans import Output, Sizes, Spans, expand, pick, spread
+
+
+class Batches:
+    """Samples cut into batches: batch b has samples `bounds[b]` to `bounds[b + 1]`. Only a lone batch may be empty."""
+
+    def __init__(self, bounds: Ints) -> None:
+        self.bounds, self.sizes, self.samples = bounds, bounds[1:] - bounds[:-1], int(bounds[-1])
+        self.slot = np.arange(self.samples) - self.per_sample(bounds[:-1])
+
+    def per_sample(self, per_batch: Sizes) -> Sizes:
+        if not isinstance(per_batch, np.ndarray):
+            return per_batch
+        return int(per_batch[0]) if len(per_batch) == 1 else np.repeat(per_batch, self.sizes)
+
+    def longest(self, sizes: Sizes) -> Sizes:
+        if not isinstance(sizes, np.ndarray):
+            return sizes
+        return np.maximum.reduceat(sizes, self.bounds[:-1]) if self.samples else 0
+
+
+class Layout(NamedTuple):
+    """One key over some batches: the gather's spans, where each batch's spans begin, and each batch's shape."""
+
+    table: Ints
+    firsts: Ints
+    shapes: Ints  # without the row's axes
+
+
+def lay_out(output: Output, spans: Spans, batches: Batches) -> Layout:
+    return _padded(output, spans, batches) if output.form == "array" else _end_to_end(spans, batches)
+
+
+def _padded(output: Output, spans: Spans, batches: Batches) -> Layout:
+    shapes = np.empty((len(batches.sizes), 1 + len(spans.extent)), np.int64)
+    shapes[:, 0] = batches.sizes
+    rooms = []
+    for axis, extent in enumerate(spans.extent):
+        needed = extent if axis or spans.room is None else spans.room
+        shapes[:, 1 + axis] = room = output.room(axis, batches.longest(needed))
+        rooms.append(batches.per_sample(room))
+    at = batches.slot * rooms[0] if rooms else batches.slot
+    if rooms and output.left:
+        at = at + rooms[0] - spans.extent[0]
+    start, count, source, owner = spans.start, spans.count, spans.source, spans.owner
+    if len(rooms) > 1:
+        # Where several axes are padded, each line along the last of them becomes a span.
+        extents = [spread(extent, batches.samples) for extent in spans.extent]
+        owner = np.arange(batches.samples)
+        for extent, room in zip(extents[:-1], rooms[1:], strict=True):
+            parent, step = expand(extent[owner] * (spread(count, batches.samples)[owner] > 0))
+            owner = owner[parent]
+            at = (at[parent] + step) * pick(room, owner)
+        count, source = extents[-1][owner], pick(source, owner)
+        line = np.arange(len(owner)) - owner.searchsorted(owner)
+        start = pick(start, owner) + line * count * (source != CONSTANT)
+    elif owner is not None:
+        at = at[owner] + spans.offset
+    elif isinstance(spans.offset, np.ndarray):
+        at = at + spans.offset
+    firsts = batches.bounds if owner is None else owner.searchsorted(batches.bounds)
+    return Layout(span_table(source, start, count, at), firsts, shapes)
+
+
+def _end_to_end(spans: Spans, batches: Batches) -> Layout:
+    firsts = batches.bounds if spans.owner is None else spans.owner.searchsorted(batches.bounds)
+    places = np.concatenate([[0], np.cumsum(spread(spans.count, firsts[-1]))])
+    at = places[:-1] - np.repeat(places[firsts[:-1]], np.diff(firsts))
+    return Layout(span_table(spans.source, spans.start, spans.count, at), firsts, np.diff(places[firsts])[:, None])

@@ -1,0 +1,94 @@
+"""Loader: finished batches, read ahead by threads."""
+
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import torch
+
+from ..format import UsageError
+from .batching import BatchSize
+from .device import Transfer
+from .options import whole_number
+from .plan import Plan
+from .prefetch import prefetched
+from .progress import Progress
+from .ranks import own_cpus
+from .reader import Reader
+from .schedule import Cursor, Steps
+from .spans import Epoch
+
+Group = tuple[list[Any], Any, list[Cursor], list[bool]]
+
+_MOST_THREADS = 4
+_GROUP_BYTES, _GROUP_BATCHES = 2**22, 32  # small batches cross the thread boundary together
+
+
+class Loader(Progress):
+    """Loop over it for an epoch of batches. It needs no worker processes, since the gather releases the GIL.
+
+    threads: how many fill batches; by default this rank's share of the CPUs, up to 4. With 0, the loop's own does.
+    prefetch: how many batches, or groups of small ones, are read ahead; by default one more than the threads.
+    transform: a function of each batch, run in those threads, in no fixed order.
+    pin_memory, device: where the tensors end up. A CUDA device implies pinning.
+    `Progress` has the other options.
+    """
+
+    reader: Reader
+
+    def __init__(
+        self,
+        reader: Reader,
+        batch_size: BatchSize | None = None,
+        *,
+        threads: int | None = None,
+        prefetch: int | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        device: torch.device | str | int | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(reader, Reader):
+            raise UsageError(f"A Loader takes a shardset reader, such as Items(path), not {reader!r:.80}.")
+        if "num_workers" in options:
+            raise UsageError("A Loader has no worker processes. Leave num_workers out, or set threads=.")
+        super().__init__(reader, batch_size, **options)
+        self.threads = None if threads is None else whole_number("threads", threads, 0)
+        self.prefetch = None if prefetch is None else whole_number("prefetch", prefetch)
+        self.transform, self.pin_memory = transform, pin_memory
+        self.device = None if device is None else torch.device(device)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._run(self._produce)
+
+    def _produce(self, schedule: Iterator[Steps]) -> Generator[tuple[Any, Cursor, bool], None, None]:
+        transfer = Transfer(self.device, self.pin_memory)
+        threads = min(_MOST_THREADS, own_cpus()) if self.threads is None else self.threads
+        plans = (self._tasks(steps, transfer) for steps in schedule)
+        inline = (task() for tasks in plans for task in tasks)
+        with closing(prefetched(plans, threads, self.prefetch or threads + 1) if threads else inline) as groups:
+            for batches, event, cursors, fillers in groups:
+                batches.reverse()  # popping them leaves the loop with the only reference, so their buffers are reused
+                for cursor, filler in zip(cursors, fillers, strict=True):
+                    if event is not None:
+                        transfer.receive(batches[-1], event)
+                    yield batches.pop(), cursor, filler
+
+    def _tasks(self, steps: Steps, transfer: Transfer) -> list[Callable[[], Group]]:
+        # Blocks are meant for the kernel's read-ahead. Whether an unshuffled order is scattered depends on the batching.
+        scattered = {"blocks": False, "sequential": None}.get(self.order, True)
+        plan = self.reader.plan(steps.samples, steps.bounds, Epoch(self.seed, steps.epoch), scattered)
+        count = len(steps.cursors)
+        # A transform may be slow, and should keep every thread busy.
+        size = 1 if self.transform else max(1, min(_GROUP_BATCHES, _GROUP_BYTES // max(1, *plan.sizes())))
+        firsts = [*range(0, count, size), count]
+        return [functools.partial(self._fill, plan, steps, a, b, transfer) for a, b in itertools.pairwise(firsts)]
+
+    def _fill(self, plan: Plan, steps: Steps, first: int, stop: int, transfer: Transfer) -> Group:
+        with transfer.context():
+            batches = [self.reader.unwrap(batch) for batch in plan.fill(first, stop, transfer.allocate)]
+            if self.transform is not None:
+                batches = [self.transform(batch) for batch in batches]
+            return *transfer.send(batches), steps.cursors[first:stop], steps.filler[first:stop]

@@ -1,0 +1,44 @@
+"""Checks of the options that users pass."""
+
+import inspect
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..format import UsageError
+from ..format.errors import suggest
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return operator.index(value)
+
+
+def one_of(name: str, value: Any, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"There is no {name}={value!r}.{suggest(value, choices)}")
+
+
+def known(option: str, names: Iterable[Any], choices: Iterable[str]) -> None:
+    """Refuse an option that names something that is not there, since it would silently do nothing."""
+    choices = dict.fromkeys(choices)
+    for name in names:
+        if name not in choices:
+            raise UsageError(f"{option}= names {name!r}, which is not there.{suggest(name, choices)}")
+
+
+def listed(value: Any) -> list[Any]:
+    """Options that take a list of names also take one name."""
+    return [value] if isinstance(value, str | int) else list(value)
+
+
+def refuse_unknown(instance: object, unknown: Mapping[str, Any]) -> None:
+    for name in unknown:
+        signatures = (
+            inspect.signature(vars(cls)["__init__"]) for cls in type(instance).__mro__ if "__init__" in vars(cls)
+        )
+        choices = [
+            p.name for s in signatures for p in s.parameters.values() if p.kind < p.VAR_KEYWORD and p.name != "self"
+        ]
+        raise UsageError(f"{type(instance).__name__.lstrip('_')} has no option {name!r}.{suggest(name, choices)}")

@@ -1,0 +1,125 @@
+"""Packs: a sample is whole items, packed into `length` rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..format import Field, ShardsetError, Store, UsageError
+from ..format.dtypes import Ints
+from ..format.errors import StrPath
+from .jit import compiled
+from .keys import Key
+from .options import whole_number
+from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
+from .selection import Selection, item_dtype
+from .shuffle import derive, permute
+from .spans import Epoch, Output, Spans, expand
+from .store_reader import StoreReader, is_sequence
+
+_BLOCK = 2**18
+
+
+class Packs(StoreReader):
+    """Items are packed once, first-fit decreasing, within random blocks that follow from `seed`.
+
+    With `shift`, "<field>.next" is each item moved on within itself: its last places are padding, and False in
+    "<field>.next.mask". An item longer than `length` is an error, unless `truncate` keeps just its start; empty items
+    are left out. `fill` is the share of rows in use. The extras include "position_ids", "segment_ids" and "cu_seqlens".
+    `StoreReader` has the other options.
+    """
+
+    shown = ("length", "seed")
+
+    def __init__(
+        self,
+        source: StrPath | Store,
+        length: int,
+        *,
+        shift: int = 0,
+        truncate: bool = False,
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        self.length, self.shift = whole_number("length", length), whole_number("shift", shift, 0)
+        self.truncate, self.seed = truncate, whole_number("seed", seed, 0)
+        super().__init__(source, **options)
+
+    def __len__(self) -> int:
+        return len(self._firsts) - 1
+
+    def items_of(self, samples: Ints) -> Ints:
+        return self._members[self._firsts[samples]].astype(np.int64)
+
+    def parts_of(self, samples: Ints) -> Ints:
+        raise UsageError("A pack holds items of any part. Make a Packs for each part, with parts=.")
+
+    def _reads(self, field: Field) -> bool:
+        return is_sequence(field)
+
+    def _offer(self) -> dict[Key, Output]:
+        return sequence_outputs(self, self.length, self.shift)
+
+    def _limit_to(self, selection: Selection) -> None:
+        super()._limit_to(selection)
+        self._groups = self._aligned(self.fields.values())
+        count, field = len(selection), next(iter(self._groups))
+        self._members = np.empty(count, item_dtype(self.store))
+        firsts, packed, rows, blocks = [np.zeros(1, np.int64)], 0, 0, -(-count // _BLOCK)
+        for block in range(blocks):
+            positions = np.arange(count * block // blocks, count * (block + 1) // blocks)
+            items = selection.items(permute(positions, count, derive(0, self.seed)))
+            lengths = self._fitting(field, items)
+            order, ends = _pack(lengths, self.length)
+            self._members[packed : packed + len(order)] = items[order]
+            firsts.append(packed + ends)
+            packed, rows = packed + len(order), rows + int(lengths.sum())
+        self._firsts = np.concatenate(firsts)
+        self.fill = rows / max(1, len(self) * self.length)
+
+    def _fitting(self, field: Field, items: Ints) -> Ints:
+        lengths = self._lengths(field, items)
+        if not self.truncate and (over := lengths > self.length).any():
+            raise ShardsetError(
+                f"{self.store.path}: item {items[over][0]:,} has {lengths[over][0]:,} rows of {field.name!r}, more than "
+                f"a pack of {self.length:,}. Raise the length, pass truncate=True, or read it with Windows."
+            )
+        return np.minimum(lengths, self.length)
+
+    def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
+        owner, step = expand(self._firsts[samples + 1] - self._firsts[samples])
+        items, located = self._members[self._firsts[samples][owner] + step].astype(np.int64), {}
+        for field, names in self._groups.items():
+            start, lengths = field.spans(items, self.take)
+            count = np.minimum(lengths, self.length)
+            before = np.cumsum(count) - count
+            inputs = Spans(start, count, (self.length,), owner, before - before[np.arange(len(step)) - step])
+            targets = replace(inputs, start=start + self.shift, count=np.clip(lengths - self.shift, 0, count))
+            for name in names:
+                located[Key(name)], located[Key(name, ".next")] = inputs, targets
+        if SEGMENT_KEYS.intersection(self.keys.values()):
+            located |= segment_spans(inputs, len(samples), self.length)
+        return located
+
+
+@compiled
+def _pack(lengths: Ints, room: int) -> tuple[Ints, Ints]:
+    """Fill one pack after another with the longest item that still fits. Returns the items in order, and each end."""
+    longest = lengths.max()
+    head, following = np.full(longest + 1, -1), np.empty(len(lengths), np.int64)  # a stack of items for each length
+    for item in range(len(lengths)):
+        following[item], head[lengths[item]] = head[lengths[item]], item
+    shorter = np.arange(longest + 1)  # union-find: leads to the next length, downwards, that may have items left
+    order, ends = np.empty((lengths > 0).sum(), np.int64), np.empty(len(lengths), np.int64)
+    placed, packs, free = 0, 0, room
+    while placed < len(order):
+        length = min(free, longest)
+        while length and head[length] < 0:
+            shorter[length] = shorter[min(shorter[length], length - 1)]
+            length = shorter[length]
+        if length:
+            order[placed], head[length] = head[length], following[head[length]]
+            placed, free = placed + 1, free - length
+        if not length or placed == len(order):
+            ends[packs], packs, free = placed, packs + 1, room
+    return order, ends[:packs].copy()

@@ -1,0 +1,103 @@
+"""A Plan is some batches, laid out and ready to be filled by any thread with one call of the gather."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..format.dtypes import Array, DType, Ints, bits, cast, is_integer
+from . import kernel
+from .buffers import TORCH_DTYPES, Allocate, pooled, to_array, to_tensor
+from .gather import Gather
+from .layout import Batches, lay_out
+from .spans import Output, Spans, spread
+
+Batch = dict[str, Any]
+
+
+class Plan:
+    def __init__(
+        self, gather: Gather, outputs: Mapping[str, Output], spans: Mapping[str, Spans], bounds: Ints, scattered: bool
+    ) -> None:
+        self._gather, self._outputs, self._scattered = gather, outputs, scattered
+        self.spans, self._batches = spans, Batches(bounds)
+        self._layouts = [lay_out(output, spans[key], self._batches) for key, output in outputs.items()]
+        self._jobs = np.zeros((len(bounds) - 1, len(outputs), kernel.JOB_SIZE), np.int64)
+        self._shapes = []
+        for jobs, output, layout in zip(self._jobs.transpose(1, 2, 0), outputs.values(), self._layouts, strict=True):
+            jobs[kernel.SPANS], jobs[kernel.STRIDE] = layout.table.ctypes.data, layout.table.shape[1]
+            jobs[kernel.FROM], jobs[kernel.TO] = layout.firsts[:-1], layout.firsts[1:]
+            jobs[kernel.END] = layout.shapes.prod(axis=1)
+            jobs[kernel.ROW], jobs[kernel.ITEMSIZE] = math.prod(output.row), output.gathered.itemsize
+            if output.form == "array" and output.gathered == output.dtype:
+                jobs[kernel.PAD] = _pad_bits(output.pad, output.dtype)
+            self._shapes.append([(*shape, *output.row) for shape in layout.shapes.tolist()])
+        self._unfinished = [
+            (number, key, output)
+            for number, (key, output) in enumerate(outputs.items())
+            if output.form != "array" or output.gathered != output.dtype
+        ]
+
+    def sizes(self) -> list[int]:
+        """The bytes in each batch."""
+        jobs = self._jobs
+        sizes: list[int] = (jobs[..., kernel.END] * jobs[..., kernel.ROW] * jobs[..., kernel.ITEMSIZE]).sum(1).tolist()
+        return sizes
+
+    def fill(self, first: int = 0, stop: int = 1, allocate: Allocate = pooled, threads: int = 1) -> list[Batch]:
+        """Batches `first` to `stop`. Several `threads` can share a single batch."""
+        keys = [
+            (key, out.gathered, shapes) for (key, out), shapes in zip(self._outputs.items(), self._shapes, strict=True)
+        ]
+        batches: list[Batch] = [
+            {key: allocate(shapes[number], dtype) for key, dtype, shapes in keys} for number in range(first, stop)
+        ]
+        jobs = self._jobs[first:stop].reshape(-1, kernel.JOB_SIZE).copy()
+        jobs[:, kernel.OUT] = [tensor.data_ptr() for batch in batches for tensor in batch.values()]
+        if threads > 1:
+            self._gather.run_shared(jobs, [layout.table[3] for layout in self._layouts], threads, self._scattered)
+        else:
+            self._gather.run(jobs, self._scattered)
+        for column, key, output in self._unfinished:
+            for number, batch in enumerate(batches, first):
+                batch[key] = self._finish(batch[key], key, output, number, self._jobs[number, column])
+        return batches
+
+    def _finish(self, tensor: torch.Tensor, key: str, output: Output, number: int, job: Ints) -> Any:
+        if output.form == "cu_seqlens":
+            return cumulative(tensor.numpy())
+        if output.form == "encoded":
+            return self._decode(tensor.numpy().tobytes(), self.spans[key], output, number)
+        if is_integer(output.dtype):
+            tensor = to_tensor(cast(to_array(tensor, output.gathered), output.dtype, f"key {key!r}"))
+        else:
+            tensor = tensor.to(TORCH_DTYPES[output.dtype])
+        if pad := _pad_bits(output.pad, output.dtype):  # the pad value may not exist in the stored type
+            job = job.copy()
+            job[[kernel.OUT, kernel.ITEMSIZE, kernel.PAD, kernel.PAD_ONLY]] = tensor.data_ptr(), tensor.itemsize, pad, 1
+            self._gather.run(job[None], scattered=False)
+        return tensor
+
+    def _decode(self, data: bytes, spans: Spans, output: Output, number: int) -> list[Any]:
+        samples = slice(*self._batches.bounds[number : number + 2])
+        ends = [0, *np.cumsum(spread(spans.count, self._batches.samples)[samples]).tolist()]
+        values = [output.decode(data[start:stop]) for start, stop in itertools.pairwise(ends)]
+        if spans.absent is not None:
+            return [
+                output.pad if absent else v for v, absent in zip(values, spans.absent[samples].tolist(), strict=True)
+            ]
+        return values
+
+
+def cumulative(lengths: Array) -> torch.Tensor:
+    """The `cu_seqlens` of segments of these lengths."""
+    ends = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=ends[1:])
+    return torch.from_numpy(ends)
+
+
+def _pad_bits(pad: Any, dtype: DType) -> int:
+    return int(np.array(pad, dtype).view(bits(dtype)).astype(np.int64))

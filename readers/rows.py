@@ -1,0 +1,26 @@
+"""Rows: a sample is one row, whichever item it is in."""
+
+from ..format import UsageError
+from ..format.dtypes import Ints
+from .keys import Key, field_output
+from .spans import Epoch, Output, Spans
+from .stream import StreamReader
+
+
+class Rows(StreamReader):
+    """Fields read together must have the same lengths. `StoreReader` has the options."""
+
+    def __len__(self) -> int:
+        return len(self._stream)
+
+    def _starts(self, samples: Ints) -> Ints:
+        return samples
+
+    def _offer(self) -> dict[Key, Output]:
+        for field in self.fields.values():
+            if field.kind != "array":
+                raise UsageError(f"Rows can't read {field!r}, which is not an array.")
+        return {Key(name): field_output(field, ()) for name, field in self.fields.items()}
+
+    def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
+        return {Key(name): Spans(stream.rows(samples), 1) for stream, names in self._streams.items() for name in names}

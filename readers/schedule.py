@@ -1,0 +1,122 @@
+"""Deals an epoch's batches to ranks. Every step is a pure function of the cursor that stands before it."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..format import UsageError
+from ..format.dtypes import Ints
+from .batching import EqualBatches, PlannedBatches
+
+Batches = EqualBatches | PlannedBatches
+
+_FIRST_STEPS, _MOST_STEPS, _MOST_SAMPLES = 4, 256, 2**17
+
+
+class Cursor(NamedTuple):
+    """The samples and the steps that all ranks together have taken in an epoch."""
+
+    epoch: int = 0
+    position: int = 0
+    step: int = 0
+
+
+class Steps(NamedTuple):
+    """Some steps of one rank in one epoch: step i has `samples[bounds[i]:bounds[i + 1]]`, and leaves `cursors[i]`."""
+
+    epoch: int
+    samples: Ints
+    bounds: Ints
+    cursors: list[Cursor]
+    filler: list[bool]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batches_of: Callable[[int], Batches]
+    rank: int
+    world: int
+    multiple: int
+    drop_last: bool
+    even: bool
+
+    def steps(self, cursor: Cursor, end: int | None) -> Iterator[Steps]:
+        """This rank's steps from `cursor` up to epoch `end`, a few at first and then many at a time."""
+        count = _FIRST_STEPS
+        while end is None or cursor.epoch < end:
+            epoch, batches = cursor.epoch, self.batches_of(cursor.epoch)
+            while cursor.epoch == epoch:
+                cuts, last = self._cuts(batches, cursor, count)
+                if end is None and len(cuts) == 1 and not cursor.position:
+                    raise UsageError(f"An epoch of {batches.size:,} samples has no step, so an endless run has none.")
+                steps, cursor = self._deal(batches, cursor, cuts, last)
+                if steps.cursors:
+                    yield steps
+                    count = max(
+                        1, min(4 * count, _MOST_STEPS, _MOST_SAMPLES * len(steps.cursors) // len(steps.samples))
+                    )
+                elif end is None and batches.size <= self.rank:
+                    raise UsageError(f"With even=False, an epoch of {batches.size:,} has nothing for rank {self.rank}.")
+
+    def length(self, epoch: int) -> int:
+        """This rank's steps in a whole epoch."""
+        batches = self.batches_of(epoch)
+        count = batches.count()
+        skipped = max(0, count // self.world - 2 * self.multiple)
+        cursor = Cursor(epoch, batches.start_of(skipped * self.world), skipped)
+        cuts, _ = self._cuts(batches, cursor, 4 * self.multiple)
+        sizes = np.diff(cuts)[self.rank :: self.world]
+        return skipped + (len(sizes) if self.even else int(np.count_nonzero(sizes)))
+
+    def _cuts(self, batches: Batches, cursor: Cursor, count: int) -> tuple[Ints, bool]:
+        """The positions between all ranks' batches for up to `count` steps, and whether those end the epoch."""
+        world, multiple = self.world, self.multiple
+        cuts = np.concatenate([[cursor.position], batches.ends(cursor.position, (count + 2 * multiple) * world)])
+        if cuts[-1] < batches.size:
+            return cuts[: count * world + 1], False
+        left = len(cuts) - 1
+        if self.drop_last:
+            steps = (left - (left > 0 and batches.is_short(*cuts[-2:]))) // world
+            steps = max(0, steps - (cursor.step + steps) % multiple)
+            cuts = cuts[: steps * world + 1]
+        else:
+            steps = -(-left // world)
+            steps += -(cursor.step + steps) % multiple
+            # The steps that share the epoch's last samples: one, or enough to add those that `multiple` asks for.
+            whole = max(0, steps - (2 * multiple - 1)) * world
+            cuts = np.array([*cuts[:whole], *_share(cuts[whole:], steps * world - whole, batches.fixed_cuts)])
+        return cuts[: count * world + 1], steps <= count
+
+    def _deal(self, batches: Batches, cursor: Cursor, cuts: Ints, last: bool) -> tuple[Steps, Cursor]:
+        reached = cuts[self.world :: self.world].tolist()
+        cursors = [Cursor(cursor.epoch, position, step) for step, position in enumerate(reached, cursor.step + 1)]
+        after = Cursor(cursor.epoch + 1) if last else cursors[-1]
+        cursors = [*cursors[:-1], after][: len(reached)]
+        starts, sizes = cuts[:-1][self.rank :: self.world], np.diff(cuts)[self.rank :: self.world]
+        filler = sizes == 0
+        if not self.even:
+            cursors, starts, sizes = list(itertools.compress(cursors, ~filler)), starts[~filler], sizes[~filler]
+            filler = filler[~filler]
+        bounds = np.concatenate([[0], np.cumsum(np.maximum(sizes, 1))])
+        positions = np.arange(bounds[-1]) + np.repeat(
+            np.minimum(starts, batches.size - 1) - bounds[:-1], np.diff(bounds)
+        )
+        samples = batches.samples(positions) if cursors else positions
+        return Steps(cursor.epoch, samples, bounds, cursors, filler.tolist()), after
+
+
+def _share(cuts: Ints, pieces: int, keep_cuts: bool) -> Iterator[int]:
+    """Cut the samples between the first and last cut into `pieces` runs, as evenly as any cuts to keep allow.
+
+    Each cut depends only on what is left, so a run resumed among them makes the same ones.
+    """
+    position, end, ahead = int(cuts[0]), int(cuts[-1]), 1
+    yield position
+    for left in range(pieces, 0, -1):
+        position += -(-(end - position) // left)
+        if keep_cuts and ahead < len(cuts) and (position >= cuts[ahead] or len(cuts) - ahead == left):
+            position, ahead = int(cuts[ahead]), ahead + 1
+        yield position

@@ -1,0 +1,43 @@
+"""The keys of windows and packs, among them those that tell a model where each item begins."""
+
+import numpy as np
+
+from ..format import UsageError
+from .kernel import COUNTING
+from .keys import INT32, INT64, Key, field_output
+from .spans import Output, Spans, spread
+from .store_reader import StoreReader, is_sequence
+
+POSITIONS, SEGMENTS, CU_SEQLENS = Key(extra="position_ids"), Key(extra="segment_ids"), Key(extra="cu_seqlens")
+SEGMENT_KEYS = frozenset({POSITIONS, SEGMENTS, CU_SEQLENS})
+
+
+def sequence_outputs(reader: StoreReader, length: int, shift: int) -> dict[Key, Output]:
+    """The keys of a reader whose samples are `length` rows, of any number of items."""
+    offered = {}
+    for name, field in reader.fields.items():
+        if not is_sequence(field):
+            raise UsageError(f"{type(reader).__name__} can't cut {field!r}, which is not a sequence of like rows.")
+        offered |= {Key(name, suffix): field_output(field, (length,)) for suffix in ("", ".next")[: 1 + bool(shift)]}
+    ids = Output(INT64, INT64, fixed=(length,))
+    return offered | {POSITIONS: ids, SEGMENTS: ids, CU_SEQLENS: Output(INT32, INT32, "cu_seqlens")}
+
+
+def segment_spans(items: Spans, samples: int, length: int) -> dict[Key, Spans]:
+    """`items` has a span for each item of a sample, from its row 0 on.
+
+    Padding has segment id 0, and otherwise counts as one more item, so `cu_seqlens` covers the whole flattened batch.
+    """
+    assert items.owner is not None
+    used = spread(items.totals(samples), samples)
+    padded = np.flatnonzero(used < length)
+    places = items.owner.searchsorted(padded, "right")
+    owner = np.insert(items.owner, places, padded)
+    offset = np.insert(spread(items.offset, len(items.owner)), places, used[padded])
+    count = np.insert(spread(items.count, len(items.owner)), places, length - used[padded])
+    numbers = np.arange(1, len(items.owner) + 1) - items.owner.searchsorted(items.owner)
+    return {
+        POSITIONS: Spans(0, count, (length,), owner, offset, COUNTING),
+        SEGMENTS: Spans(numbers, items.count, (length,), items.owner, items.offset),
+        CU_SEQLENS: Spans(count, 1, (), owner),
+    }

@@ -1,0 +1,101 @@
+"""The items that a reader is limited to, in order."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..format import Part, Store, UsageError
+from ..format.dtypes import Array, DType, Ints
+from ..format.field import SCAN_ITEMS
+from .options import known, listed
+
+
+class Selection:
+    """Runs of items, which take no memory an item; or, with no `stops`, single items."""
+
+    def __init__(self, starts: Array, stops: Ints | None = None) -> None:
+        self._starts, self._stops = starts, stops
+        self._firsts = None if stops is None else np.concatenate([[0], np.cumsum(stops - starts)])
+
+    def __len__(self) -> int:
+        return len(self._starts) if self._firsts is None else int(self._firsts[-1])
+
+    def items(self, positions: Ints) -> Ints:
+        """The store's numbers for the items at some positions of the selection."""
+        if self._firsts is None:
+            return self._starts[positions].astype(np.int64)
+        run = 0 if len(self._starts) == 1 else self._firsts.searchsorted(positions, "right") - 1
+        items: Ints = positions + (self._starts[run] - self._firsts[run])
+        return items
+
+    def chunks(self) -> Iterator[Ints]:
+        for first in range(0, len(self), SCAN_ITEMS):
+            yield self.items(np.arange(first, min(len(self), first + SCAN_ITEMS)))
+
+    def runs(self) -> Iterator[tuple[Ints, Ints]]:
+        """The first and last items of runs that are not empty, in chunks."""
+        if self._stops is None:
+            yield from ((items, items) for items in self.chunks())
+        else:
+            real = self._stops > self._starts
+            yield self._starts[real], self._stops[real] - 1
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for firsts, lasts in self.runs():
+            digest.update(np.stack([firsts, lasts], axis=1).astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+
+def item_dtype(store: Store) -> DType:
+    """The type for tables of item numbers: four bytes an item, where the store is small enough."""
+    return np.dtype(np.uint32 if len(store) <= 2**32 else np.int64)
+
+
+def select(store: Store, parts: Any, items: Any) -> Selection:
+    """`parts` are names or numbers. `items` are the store's numbers; given both, those in the parts are kept."""
+    if isinstance(items, slice):
+        items = range(*items.indices(len(store)))
+    if items is None and parts is not None:
+        runs = np.array([(store.parts[n].start, store.parts[n].stop) for n in part_numbers(store, parts)], np.int64)
+        return Selection(*runs.reshape(-1, 2).T)
+    if items is None:
+        items = range(len(store))
+    if parts is None and isinstance(items, range) and items.step == 1 and 0 <= items.start <= items.stop <= len(store):
+        return Selection(np.array([items.start]), np.array([items.stop]))
+    numbers = np.asarray(items)
+    if numbers.dtype == bool and numbers.shape == (len(store),):
+        numbers = np.flatnonzero(numbers)
+    if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+        raise UsageError(f"items= takes item numbers, a range, a slice or a bool for each item, not {items!r:.80}.")
+    if (outside := (numbers < 0) | (numbers >= len(store))).any():
+        raise UsageError(f"{store.path}: items= names item {numbers[outside][0]:,}, but there are {len(store):,}.")
+    if parts is not None:
+        numbers = numbers[np.isin(part_of(store, numbers), part_numbers(store, parts))]
+    return Selection(numbers.astype(item_dtype(store)))
+
+
+def part_numbers(store: Store, parts: Any) -> list[int]:
+    by_name: dict[str, list[int]] = {}
+    for number, part in enumerate(store.parts):
+        by_name.setdefault(part.name, []).append(number)
+    numbers = []
+    for part in listed(parts):
+        if isinstance(part, Part) and part in store.parts:
+            numbers.append(store.parts.index(part))
+        elif isinstance(part, int | np.integer) and 0 <= part < len(store.parts):
+            numbers.append(int(part))
+        else:
+            if not isinstance(part, str) or part not in by_name:
+                known("parts", [str(part)], by_name)
+            numbers += by_name[str(part)]
+    return numbers
+
+
+def part_of(store: Store, items: Array) -> Ints:
+    """The number of the part that holds each item, or -1."""
+    starts, stops = np.array([(part.start, part.stop) for part in store.parts] + [(len(store), 0)]).T
+    numbers = starts.searchsorted(items, "right") - 1
+    return np.where(items < stops[numbers], numbers, -1)

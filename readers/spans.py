@@ -1,0 +1,130 @@
+"""What a reader says about its samples: an Output for each key, and the Spans that fill it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+
+from ..format import ShardsetError
+from ..format.dtypes import Array, DType, Ints
+from .kernel import CONSTANT
+from .shuffle import Keys, derive
+
+Sizes = Ints | int  # one number for all, or one each
+
+CROP, MIX, BLOCKS, WITHIN_BLOCKS, BATCHES = range(1, 6)  # what an epoch's keys are for, besides its order
+
+
+@dataclass(frozen=True)
+class Output:
+    """One key of a batch. An array is `[batch, *axes, *row]`, where the axes are padded.
+
+    The gather writes `gathered`; where that is not `dtype`, a cast follows. `fixed` gives the least size of each
+    axis; `multiple` and `left` concern the first. `optional` says that `pad` may stand for an absent value.
+    """
+
+    dtype: DType
+    gathered: DType
+    form: Literal["array", "encoded", "cu_seqlens"] = "array"
+    row: tuple[int, ...] = ()
+    fixed: tuple[int, ...] = ()
+    pad: Any = 0
+    optional: bool = False
+    multiple: int = 1
+    left: bool = False
+    decode: Callable[[bytes], Any] = bytes
+
+    def room(self, axis: int, longest: Any) -> Any:
+        """The padded size of an axis, given its longest extent in a batch."""
+        size = np.maximum(longest, self.fixed[axis]) if self.fixed[axis] else longest
+        return -(-size // self.multiple) * self.multiple if axis == 0 and self.multiple > 1 else size
+
+    def absent_error(self, key: str, where: str) -> ShardsetError:
+        return ShardsetError(f"{where} has no value for {key!r}. Give that field a value in pad=, or leave it out.")
+
+
+@dataclass
+class Spans:
+    """Which rows some samples take, for one key.
+
+    Without `owner`, sample i is span i. With it, span i belongs to sample `owner[i]`, at row `offset[i]`; spans come
+    in the order of their places. `extent` is each sample's size along the padded axes, and `room`, if given, the least
+    size of the first. `absent` marks the samples that lack the value, and `where` names one of them for a message.
+    """
+
+    start: Sizes
+    count: Sizes
+    extent: tuple[Sizes, ...] = ()
+    owner: Ints | None = None
+    offset: Sizes = 0
+    source: Sizes = CONSTANT
+    room: Ints | None = None
+    absent: Array | None = None
+    where: Callable[[int], str] = "sample {}".format
+
+    def mask(self) -> "Spans":
+        return replace(self, start=1, source=CONSTANT, absent=None)
+
+    def totals(self, samples: int) -> Sizes:
+        """The rows in each sample's spans."""
+        if self.owner is None:
+            return self.count
+        return np.bincount(self.owner, spread(self.count, len(self.owner)), samples).astype(np.int64)
+
+
+class Epoch(NamedTuple):
+    """What a sample's random choices are hashed from. Bare indices have no seed, and use torch's generator."""
+
+    seed: int | None = None
+    number: Sizes = 0
+
+    def keys(self, *purpose: int | Ints) -> Keys:
+        seed = int(torch.randint(2**62, (), device="cpu")) if self.seed is None else self.seed
+        return derive(0, seed, self.number, *purpose)
+
+
+def spread(sizes: Sizes, count: int) -> Ints:
+    return sizes if isinstance(sizes, np.ndarray) else np.full(count, sizes)
+
+
+def expand(counts: Ints) -> tuple[Ints, Ints]:
+    """For `counts[i]` entries of each i, end to end: every entry's i, and its number among those of that i."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+
+
+def pick(sizes: Sizes, which: Any) -> Sizes:
+    return sizes[which] if isinstance(sizes, np.ndarray) else sizes
+
+
+def interleave(parts: Sequence[Spans], places: Sequence[Ints], samples: int) -> Spans:
+    """Join the spans of several sets of samples. `places` says where each set's samples stand among all."""
+
+    def by_sample(values: Sequence[Any], dtype: type = np.int64) -> Array:
+        out: Array = np.zeros(samples, dtype)
+        for place, value in zip(places, values, strict=True):
+            out[place] = 0 if value is None else value
+        return out
+
+    def by_span(name: str) -> Ints:
+        return np.concatenate([spread(getattr(p, name), len(o)) for p, o in zip(parts, owners, strict=True)])[order]
+
+    def where(sample: int) -> str:
+        return next(p.where(int(at.searchsorted(sample))) for p, at in zip(parts, places, strict=True) if sample in at)
+
+    owners = [place if part.owner is None else place[part.owner] for part, place in zip(parts, places, strict=True)]
+    owner = np.concatenate(owners)
+    order = np.argsort(owner, kind="stable")
+    return Spans(
+        start=by_span("start"),
+        count=by_span("count"),
+        extent=tuple(by_sample(axis) for axis in zip(*(part.extent for part in parts), strict=True)),
+        owner=owner[order] if any(part.owner is not None for part in parts) else None,
+        offset=by_span("offset"),
+        source=by_span("source"),
+        room=by_sample([p.room for p in parts]) if any(p.room is not None for p in parts) else None,
+        absent=by_sample([p.absent for p in parts], bool) if any(p.absent is not None for p in parts) else None,
+        where=where,
+    )

@@ -1,0 +1,93 @@
+"""The rows of the selected items, end to end: what Rows and Windows read."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from ..format import Field
+from ..format.dtypes import Ints
+from ..format.field import Take
+from .selection import Selection
+from .spans import Sizes, Spans, expand, pick, spread
+from .store_reader import StoreReader, is_sequence
+
+_PROBES = 4096  # about as many lookups as cost the same as the call that makes them
+
+
+class Stream:
+    def __init__(self, field: Field, selection: Selection, take: Take) -> None:
+        self._field, self._take = field, take
+        starts, counts = [np.zeros(0, np.int64)], [np.zeros(1, np.int64)]
+        for firsts, lasts in selection.runs():
+            start, stop = field.spans(firsts, take)[0], np.add(*field.spans(lasts, take))
+            starts.append(start[stop > start])
+            counts.append((stop - start)[stop > start])
+        self._starts, self._firsts = np.concatenate(starts), np.cumsum(np.concatenate(counts))
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def rows(self, positions: Ints) -> Ints:
+        """The field's rows at some positions of the stream."""
+        run = 0 if len(self._starts) == 1 else self._firsts.searchsorted(positions, "right") - 1
+        rows: Ints = positions + (self._starts[run] - self._firsts[run])
+        return rows
+
+    def spans(self, starts: Ints, counts: Sizes, length: int) -> Spans:
+        """Pieces of the stream, each at the start of a sample of `length` rows."""
+        if len(self._starts) == 1:
+            return Spans(self.rows(starts), counts, (length,))
+        stops = starts + counts
+        first = self._firsts.searchsorted(starts, "right") - 1
+        owner, step = expand((self._firsts.searchsorted(stops) - first) * (stops > starts))
+        run = first[owner] + step
+        begin, end = np.maximum(starts[owner], self._firsts[run]), np.minimum(stops[owner], self._firsts[run + 1])
+        return Spans(
+            self._starts[run] + begin - self._firsts[run], end - begin, (length,), owner, begin - starts[owner]
+        )
+
+    def by_item(self, spans: Spans, samples: int) -> Spans:
+        """The same rows, cut again wherever an item ends."""
+        starts = spread(spans.start, samples)
+        stops = starts + spans.count
+        first, last = np.split(self.items(np.concatenate([starts, np.maximum(starts, stops - 1)])), 2)
+        parent, step = expand(last - first + 1)
+        item_starts, lengths = self._field.spans(first[parent] + step, self._take)
+        begin, end = np.maximum(starts[parent], item_starts), np.minimum(stops[parent], item_starts + lengths)
+        real = end > begin
+        parent, begin, end = parent[real], begin[real], end[real]
+        owner = parent if spans.owner is None else spans.owner[parent]
+        return Spans(begin, end - begin, spans.extent, owner, pick(spans.offset, parent) + begin - starts[parent])
+
+    def items(self, rows: Ints) -> Ints:
+        """The item that holds each of the field's rows, by searching the offsets where they lie on disk."""
+        offsets, width = self._field.offsets, self._field.items
+        if offsets is None:
+            return rows // max(1, self._field.max_length)
+        low, ways = np.zeros(len(rows), np.int64), min(64, max(2, _PROBES // max(1, len(rows))))
+        while width > 1:
+            width = -(-width // ways)
+            probes = np.minimum(low[:, None] + width * np.arange(1, ways), self._field.items)
+            passed = self._take(offsets, probes.ravel(), 1).reshape(probes.shape) <= rows[:, None]
+            low += width * passed.sum(axis=1)
+        return np.minimum(low, self._field.items - 1)
+
+
+class StreamReader(StoreReader):
+    """A reader of the streams of fields that have the same lengths."""
+
+    def items_of(self, samples: Ints) -> Ints:
+        return self._stream.items(self._stream.rows(self._starts(samples)))
+
+    @abstractmethod
+    def _starts(self, samples: Ints) -> Ints:
+        """Where in the stream each sample begins."""
+
+    def _reads(self, field: Field) -> bool:
+        return is_sequence(field)
+
+    def _limit_to(self, selection: Selection) -> None:
+        super()._limit_to(selection)
+        groups = self._aligned(self.fields.values())
+        self._streams = {Stream(field, selection, self.take): names for field, names in groups.items()}
+        self._stream = next(iter(self._streams))
