@@ -9,10 +9,11 @@ import numpy as np
 from .column import Column
 from .dtypes import Ints
 from .errors import Violation
-from .field import SCAN_ITEMS, Field, take_run
+from .field import Field, take_run
 from .manifest import MANIFEST
 
 BLOCK_BYTES = 2**22
+SCAN_ITEMS = 2**15  # few enough for the temporary arrays to stay in the CPU's cache
 
 
 def check_index(field: Field) -> list[Violation]:

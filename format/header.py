@@ -1,5 +1,6 @@
 """A shard's safetensors header. The official package can't stream a file, nor say where its data starts."""
 
+import functools
 import math
 import os
 import stat
@@ -36,8 +37,7 @@ def encode_header(dtype: DType, shape: tuple[int, ...]) -> bytes:
 @contextmanager
 def open_listed(root: Path, entry: Shard | Attachment) -> Iterator[FileIO]:
     """Open a file that the manifest lists, having checked its place, type and size."""
-    with os_errors(root / entry.path, "read it"):
-        path = locate(root, entry.path)
+    with os_errors(path := locate(root, entry.path), "read it"):
         try:
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -48,7 +48,7 @@ def open_listed(root: Path, entry: Shard | Attachment) -> Iterator[FileIO]:
         if status.st_size != entry.size:
             found = f"has {status.st_size:,} bytes, but the manifest says {entry.size:,}. Copy it again."
             raise Violation("file-size", path, found)
-        with FileIO(os.fspath(path)) as file:
+        with FileIO(path) as file:
             yield file
 
 
@@ -59,7 +59,13 @@ def data_start(file: FileIO, shard: Shard) -> int:
     if length > MAX_HEADER_BYTES or start > shard.size:
         found = f"declares a header of {length:,} bytes in a file of {shard.size:,}; the limit is {MAX_HEADER_BYTES:,}."
         raise Violation("shard-header", path, found)
-    tensor = _parse(path, file.read(length))
+    try:
+        tensors = _parse(file.read(length))
+    except JSON_ERRORS as error:
+        raise Violation("shard-header", path, f"has no valid safetensors header: {error}.") from None
+    if len(tensors) != 1:
+        raise Violation("shard-tensor", path, f"holds {len(tensors)} tensors, not one.")
+    [tensor] = tensors
     if tensor.dtype != shard.dtype or math.prod(tensor.shape) != shard.count:
         found = f"holds {tensor.dtype} {tensor.shape}, but the manifest says {shard.count:,} of {shard.dtype}."
         raise Violation("shard-matches", path, found)
@@ -72,12 +78,7 @@ def data_start(file: FileIO, shard: Shard) -> int:
     return start
 
 
-def _parse(path: str, text: bytes) -> _Tensor:
-    try:
-        header = msgspec.convert(parse_json(text.rstrip(b" ")), dict[str, Any])
-        tensors = [msgspec.convert(value, _Tensor) for key, value in header.items() if key != "__metadata__"]
-    except JSON_ERRORS as error:
-        raise Violation("shard-header", path, f"has no valid safetensors header: {error}.") from None
-    if len(tensors) != 1:
-        raise Violation("shard-tensor", path, f"holds {len(tensors)} tensors, not one.")
-    return tensors[0]
+@functools.lru_cache(16)  # the full shards of a column all have the same header
+def _parse(text: bytes) -> list[_Tensor]:
+    header = msgspec.convert(parse_json(text), dict[str, Any])
+    return [msgspec.convert(value, _Tensor) for key, value in header.items() if key != "__metadata__"]

@@ -29,14 +29,14 @@ def check_field(root: Path, field: FieldEntry, items: int) -> Iterator[Violation
         yield Violation(rule, root / MANIFEST, f"field {field.name!r} {found}")
 
 
-def locate(root: Path, path: str) -> Path:
-    """Where a file that the manifest lists is, provided that this is inside the dataset."""
+def locate(root: Path, path: str) -> str:
+    """Where a listed file is, provided that this is inside the dataset. Paths would cost more than the system calls."""
     if not _SAFE_PATH.fullmatch(path):
         raise Violation("path-safe", root / MANIFEST, f"lists {path!r}, which is not a safe path inside the dataset.")
-    file, linked = root, False
+    file, linked = os.fspath(root), False
     for name in path.split("/"):
-        file = file / name
-        linked = linked or file.is_symlink()
+        file = os.path.join(file, name)
+        linked = linked or os.path.islink(file)
     if linked:
         # Download caches link every file, the manifest too, into one folder of blobs.
         target = Path(os.path.realpath(file))

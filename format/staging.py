@@ -170,7 +170,7 @@ class Stage:
         if self._journal.exists():
             for path in set(json.loads(self._journal.read_bytes())) - self._listed():
                 with suppress(Violation, FileNotFoundError, IsADirectoryError):
-                    locate(self.root, path).unlink()
+                    os.unlink(locate(self.root, path))
             for folder in ("shards", "index", "attachments"):
                 with suppress(OSError):
                     (self.root / folder).rmdir()

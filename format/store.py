@@ -70,7 +70,7 @@ class Store:
     @property
     def attachments(self) -> dict[str, Path]:
         """Where each attached file is, by name."""
-        return {file.name: locate(self.path, file.path) for file in self.manifest.attachments}
+        return {file.name: Path(locate(self.path, file.path)) for file in self.manifest.attachments}
 
     @functools.cached_property
     def nbytes(self) -> int:

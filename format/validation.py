@@ -1,5 +1,6 @@
 """validate: every rule of SPEC.md that files can show, through the checks that Store itself runs."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +10,7 @@ import safetensors
 from . import system
 from .column import Column
 from .contents import check_index, check_values
-from .errors import ShardsetError, StrPath, Violation
+from .errors import ShardsetError, StrPath, Violation, os_errors
 from .field import Field
 from .header import data_start, open_listed
 from .manifest import Attachment, Manifest, Shard, read_manifest
@@ -20,6 +21,7 @@ _THREADED_BYTES = 2**20  # a smaller file is hashed sooner than a thread takes i
 _MAX_THREADS = 8
 
 Listed = Shard | Attachment
+_Outcome = Violation | Future[str] | str | None  # why a file is unusable, or else its checksum if that was wanted
 
 
 def validate(
@@ -29,21 +31,24 @@ def validate(
 
     Every bad file and manifest entry is listed; of bad items, the first for each field, rule and file. A check is left
     out if it rests on something already reported. `quick` reads the manifest, the headers and the index, but no values
-    or attachments. `progress` is told how many bytes are checksummed, and of how many.
+    or attachments. `progress` is told how many bytes of files are done, and of how many.
     """
     root = Path(path)
     try:
         manifest = read_manifest(root, strict=True)
     except Violation as violation:
         return [violation]
-    hashed = _listed(manifest, quick)
+    found, listed = list(check_manifest(root, manifest)), _listed(manifest, quick)
+    done, total = 0, sum(entry.size for entry in listed)
     pool = ThreadPoolExecutor(min(_MAX_THREADS, system.usable_cpus()), "shardset-validate")
     try:
-        files = _Files(root, pool, sum(entry.size for entry in hashed if hashed[entry]), progress)
-        for entry, wanted in hashed.items():
-            files.check(entry, wanted)
-        contents = list(_check_fields(root, manifest, set(files.unusable), quick))
-        return [*check_manifest(root, manifest), *files.violations(), *contents]
+        outcomes = {entry: _check_file(root, entry, hashed, pool) for entry, hashed in listed.items()}
+        unusable = {entry for entry, outcome in outcomes.items() if isinstance(outcome, Violation)}
+        contents = list(_check_fields(root, manifest, unusable, quick))
+        for entry, outcome in outcomes.items():
+            found += _file_violations(root, entry, outcome)
+            progress(done := done + entry.size, total)
+        return found + contents
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -58,42 +63,21 @@ def _listed(manifest: Manifest, quick: bool) -> dict[Listed, bool]:
     return hashed
 
 
-class _Files:
-    """The checks of single files. Large ones are hashed in the background, while the index is scanned."""
-
-    def __init__(self, root: Path, pool: ThreadPoolExecutor, total: int, progress: Callable[[int, int], object]):
-        self._root, self._pool, self._total, self._progress = root, pool, total, progress
-        self.unusable: dict[Listed, Violation] = {}
-        self._mismatches: list[Violation | None] = []
-        self._pending: list[tuple[int, Future[Violation | None]]] = []
-        self._done = 0
-
-    def check(self, entry: Listed, hashed: bool) -> None:
-        try:
-            with open_listed(self._root, entry) as file:
-                path = str(file.name)
-                if isinstance(entry, Shard):
-                    data_start(file, entry)
-                    _ask_safetensors(path)
-        except Violation as violation:
-            self.unusable[entry] = violation
-        except ShardsetError as error:
-            self.unusable[entry] = _unreadable(self._root / entry.path, error.__cause__)
-        else:
+def _check_file(root: Path, entry: Listed, hashed: bool, pool: ThreadPoolExecutor) -> _Outcome:
+    """Large files are hashed in the background, while the index is scanned."""
+    try:
+        with open_listed(root, entry) as file:
+            if isinstance(entry, Shard):
+                data_start(file, entry)
+                _ask_safetensors(str(file.name))
             if hashed and entry.size >= _THREADED_BYTES:
-                self._pending.append((entry.size, self._pool.submit(_compare_checksum, path, entry)))
-            elif hashed:
-                self._note(entry.size, _compare_checksum(path, entry))
-
-    def violations(self) -> list[Violation]:
-        for size, future in self._pending:
-            self._note(size, future.result())
-        return [*self.unusable.values(), *filter(None, self._mismatches)]
-
-    def _note(self, size: int, mismatch: Violation | None) -> None:
-        self._mismatches.append(mismatch)
-        self._done += size
-        self._progress(self._done, self._total)
+                return pool.submit(checksum, Path(file.name))
+            file.seek(0)
+            return hashlib.sha256(file.readall()).hexdigest() if hashed else None
+    except Violation as violation:
+        return Violation(*violation.args)  # without its traceback, which holds the header
+    except ShardsetError as error:
+        return Violation("file-present", root / entry.path, f"can't be read: {error.__cause__}.")
 
 
 def _ask_safetensors(path: str) -> None:
@@ -105,18 +89,15 @@ def _ask_safetensors(path: str) -> None:
         raise Violation("shard-header", path, f"is refused by the safetensors package: {error}.") from None
 
 
-def _compare_checksum(path: str, entry: Listed) -> Violation | None:
-    try:
-        found = checksum(Path(path))
-    except OSError as error:
-        return _unreadable(path, error)
-    if found == entry.sha256:
-        return None
-    return Violation("file-checksum", path, f"has the SHA-256 {found}, but the manifest says {entry.sha256}.")
-
-
-def _unreadable(path: StrPath, cause: BaseException | None) -> Violation:
-    return Violation("file-present", path, f"can't be read: {cause}.")
+def _file_violations(root: Path, entry: Listed, outcome: _Outcome) -> Iterator[Violation]:
+    if isinstance(outcome, Future):
+        with os_errors(root / entry.path, "read it"):
+            outcome = outcome.result()
+    if isinstance(outcome, Violation):
+        yield outcome
+    elif outcome not in (None, entry.sha256):
+        found = f"has the SHA-256 {outcome}, but the manifest says {entry.sha256}."
+        yield Violation("file-checksum", root / entry.path, found)
 
 
 def _check_fields(root: Path, manifest: Manifest, unusable: set[Listed], quick: bool) -> Iterator[Violation]:
