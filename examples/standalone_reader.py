@@ -8,6 +8,7 @@ It loads whole columns, and checks paths and checksums alone: run `shardset vali
 import hashlib
 import json
 import math
+import re
 import sys
 from pathlib import Path
 
@@ -23,8 +24,10 @@ def carrier(dtype):
 
 
 def read_file(root, entry):
+    if not re.fullmatch(r"(shards|index|attachments)(/[\w-][\w.-]{0,254}){1,8}", entry["path"], re.ASCII):
+        raise ValueError(f"{entry['path']!r} is not a safe path")
     path = (root / entry["path"]).resolve()
-    if not path.is_relative_to(root.resolve()):
+    if not path.is_relative_to(root.resolve()) and path.parent != (root / "manifest.json").resolve().parent:
         raise ValueError(f"{path} is outside the dataset")
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != entry["sha256"]:

@@ -76,6 +76,12 @@ def test_the_json_schema_refuses_what_it_can_express(kit, name):
     assert SCHEMA.is_valid(document) == name.endswith("fraction")  # to JSON Schema, 3.0 is an integer
 
 
+@pytest.mark.parametrize("name", [n for n in INVALID if n.startswith(("manifest-format", "manifest-version", "path"))])
+def test_the_example_reader_refuses_what_every_reader_must(kit, name):
+    with pytest.raises(ValueError, match=r"version 1|safe path|outside"):
+        read_with_example(kit / "invalid" / name)
+
+
 def test_the_index_lists_every_dataset(kit):
     index = json.loads((kit / "index.json").read_bytes())
     for group in ("valid", "invalid"):
