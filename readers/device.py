@@ -11,7 +11,7 @@ from .buffers import pinned, pooled
 
 
 class Transfer:
-    """Make it in the loop's thread, whose current device it adopts. `send` runs in any thread, `receive` in the loop."""
+    """Made in the loop's thread, whose current device it adopts. `send` runs in any thread, `receive` in the loop."""
 
     def __init__(self, device: torch.device | None, pin: bool) -> None:
         self._device, self._stream = device, None
@@ -22,7 +22,7 @@ class Transfer:
             chosen = device.index if device is not None and cuda else None
             self._gpu = torch.cuda.current_device() if chosen is None else chosen
         if cuda:
-            self._device, self._stream = torch.device("cuda", self._gpu), torch.cuda.Stream(self._gpu)
+            self._device, self._stream = torch.device("cuda", self._gpu), torch.cuda.Stream(self._gpu)  # type: ignore[no-untyped-call]
 
     def context(self) -> AbstractContextManager[Any]:
         """A new thread's current device is 0, and pinning there would cost every rank a context on that GPU."""

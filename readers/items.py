@@ -126,7 +126,7 @@ def item_output(field: Field) -> Output:
 
 def whole_items(fields: Mapping[str, Field], items: Ints, take: Take) -> dict[Key, Spans]:
     """All the rows of some items."""
-    located = {}
+    located: dict[Key, Spans] = {}
     for first, names in sharing_offsets(fields.values()).items():
         start, count = first.spans(items, take)
         located |= {Key(name): _whole(fields[name], items, start, count, take) for name in names}

@@ -77,7 +77,7 @@ class Loader(Progress):
                     yield batches.pop(), cursor, filler
 
     def _tasks(self, steps: Steps, transfer: Transfer) -> list[Callable[[], Group]]:
-        # Blocks are meant for the kernel's read-ahead. Whether an unshuffled order is scattered depends on the batching.
+        # Blocks are meant for the kernel's read-ahead. An unshuffled order may still be scattered by its batching.
         scattered = {"blocks": False, "sequential": None}.get(self.order, True)
         plan = self.reader.plan(steps.samples, steps.bounds, Epoch(self.seed, steps.epoch), scattered)
         count = len(steps.cursors)

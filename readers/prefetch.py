@@ -22,8 +22,8 @@ def prefetched(plans: Iterator[list[Callable[[], T]]], threads: int, depth: int)
     upcoming: Future[list[Callable[[], T]] | None] | None = None
     process = os.getpid()
 
-    def top_up(needed: bool) -> None:
-        """Wait for a plan only when there is nothing else to give the loop."""
+    def top_up(needed: bool) -> bool:
+        """Wait for a plan only when there is nothing else to give the loop. Returns whether there is anything."""
         nonlocal upcoming
         while len(running) < depth:
             if waiting:
@@ -33,7 +33,8 @@ def prefetched(plans: Iterator[list[Callable[[], T]]], threads: int, depth: int)
                 waiting.extend(tasks or ())
                 upcoming = None if tasks is None else planner.submit(next, plans, None)
             else:
-                return
+                break
+        return bool(running)
 
     try:
         waiting.extend(next(plans, ()))  # here, so that the first batch has no thread to wait for
@@ -43,7 +44,7 @@ def prefetched(plans: Iterator[list[Callable[[], T]]], threads: int, depth: int)
             top_up(needed=False)
             yield first
             del first
-        while top_up(needed=True) or running:
+        while top_up(needed=True):
             result = running.popleft().result()
             top_up(needed=False)
             yield result

@@ -130,11 +130,8 @@ class Progress:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a saved state, at any world size. A state of other data, seed or order is refused."""
-        if (
-            not isinstance(state, Mapping)
-            or state.get("version") != STATE_VERSION
-            or self._state(Cursor()).keys() - state
-        ):
+        is_ours = isinstance(state, Mapping) and state.get("version") == STATE_VERSION
+        if not is_ours or not isinstance(state.get("fingerprint"), Mapping):
             raise ShardsetError(f"This is not a version {STATE_VERSION} state of a shardset loader: {state!r:.200}.")
         saved, ours = state["fingerprint"], self._fingerprint()
         differing = (name for name in {**ours, **saved} if saved.get(name) != ours.get(name))
@@ -142,7 +139,7 @@ class Progress:
             raise ShardsetError(
                 f"The saved state is of another run: {'; '.join(changes)}. Undo that, or choose a place with seek()."
             )
-        cursor = Cursor(*(whole_number(name, state[name], 0) for name in Cursor._fields))
+        cursor = Cursor(*(whole_number(name, state.get(name), 0) for name in Cursor._fields))
         self.seek(cursor.epoch, cursor.position)  # for its checks
         self._move(cursor, restored=True)
 
@@ -177,7 +174,8 @@ class Progress:
         return None if self.epochs is None else (self._cursor.epoch // self.epochs + 1) * self.epochs
 
     def _schedule(self) -> Schedule:
-        return Schedule(self._batches_of, *rank_and_world(*self._place), *self._dealing)
+        rank, world = rank_and_world(*self._place)
+        return Schedule(self._batches_of, rank, world, *self._dealing)
 
     def _batches_of(self, epoch: int) -> Batches:
         size, order = self._orders.size, self._orders.of(epoch)

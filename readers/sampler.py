@@ -15,7 +15,7 @@ from .schedule import Cursor, Steps
 _REMEMBERED = 2**14  # far more batches than any DataLoader runs ahead
 
 
-class Sampler(Progress, DistributedSampler[Indices]):  # type: ignore[misc]
+class Sampler(Progress, DistributedSampler[Indices]):  # type: ignore[override]
     """Use it as `DataLoader(reader, sampler=sampler, batch_size=None)`. `Progress` has the options.
 
     It is a DistributedSampler so that frameworks know that it has split the data among ranks already.
@@ -38,9 +38,9 @@ class Sampler(Progress, DistributedSampler[Indices]):  # type: ignore[misc]
         """A stock DataLoader's workers run ahead of the loop, so there pass the batches that this loop has received."""
         current = self._pass
         if batches_consumed is None:
-            if current is not None and current.is_ahead() and not current.watched:
+            if current is not None and current.sent and not current.watched:
                 raise UsageError(
-                    "DataLoader workers have run ahead of the loop, so this state would skip samples. "
+                    "DataLoader workers run ahead of the loop, so this state could skip samples. "
                     "Pass batches_consumed=, or use StatefulDataLoader or a shardset Loader."
                 )
             return super().state_dict()
@@ -64,10 +64,11 @@ class _Pass:
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler, self._batches = sampler, sampler._run(self._produce)
-        self.cursors: deque[Cursor] = deque(maxlen=_REMEMBERED)
+        self.cursors: deque[Cursor] = deque()
         self.taken = 0
         self.watched = False  # by a StatefulDataLoader, which matches each state to its batch
-        self._sent = self._done = False
+        self.sent = False  # to worker processes
+        self._done = False
 
     def __iter__(self) -> "_Pass":
         return self
@@ -85,8 +86,8 @@ class _Pass:
         return indices
 
     def is_ahead(self) -> bool:
-        """Whether batches have gone to worker processes, and the loop may not have received them all."""
-        return self._sent and not self._done
+        """Whether batches have gone to worker processes, and the loop stopped short of its end."""
+        return self.sent and not self._done
 
     def state_dict(self) -> dict[str, Any]:
         self.watched = True
@@ -103,10 +104,10 @@ class _Pass:
                 "sampler.load_state_dict(sampler.state_dict(batches_consumed=n)), or set_epoch() to start an epoch."
             )
         sampler._pass, self._end = self, sampler._end()
-        self.cursors.append(sampler._cursor)
+        self.cursors = deque([sampler._cursor], _REMEMBERED)
 
     def _note_sent(self) -> None:
-        self._sent = True
+        self.sent = True
 
     def _produce(self, schedule: Iterator[Steps]) -> Generator[tuple[Indices, Cursor, bool], None, None]:
         for steps in schedule:

@@ -14,7 +14,7 @@ SEGMENT_KEYS = frozenset({POSITIONS, SEGMENTS, CU_SEQLENS})
 
 def sequence_outputs(reader: StoreReader, length: int, shift: int) -> dict[Key, Output]:
     """The keys of a reader whose samples are `length` rows, of any number of items."""
-    offered = {}
+    offered: dict[Key, Output] = {}
     for name, field in reader.fields.items():
         if not is_sequence(field):
             raise UsageError(f"{type(reader).__name__} can't cut {field!r}, which is not a sequence of like rows.")

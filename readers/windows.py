@@ -58,7 +58,8 @@ class Windows(StreamReader):
         return sequence_outputs(self, self.length, self.shift)
 
     def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
-        starts, located = self._starts(samples), {}
+        starts = self._starts(samples)
+        located: dict[Key, Spans] = {}
         counts: Sizes = self.length
         if self.tail == "pad":
             counts = np.minimum(self.length, len(self._stream) - self.shift - starts)
