@@ -25,6 +25,8 @@ def assemble(
     parts = _parts_by_file(tasks, stores)
     cut_streams = any(each.piece.stream and each.piece.start for task in tasks for each in task.inputs)
     recut = cut_streams or options.split_after is not None
+    if options.split_after is None and any(each.piece.stream for task in tasks for each in task.inputs):
+        metadata = {**metadata, "unsplit": True}  # tells readers that items are files, not documents
     merged = work / f"attempt-{tasks[0].key}" if recut else path
     try:
         merge(stores, merged, parts=parts, attachments=attachments, metadata=metadata, overwrite=overwrite)

@@ -11,7 +11,7 @@ from ..format.errors import StrPath
 from .jit import compiled
 from .keys import Key
 from .options import whole_number
-from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
+from .segments import SEGMENT_KEYS, require_documents, segment_spans, sequence_outputs
 from .selection import Selection, item_dtype
 from .shuffle import derive, permute
 from .spans import Epoch, Output, Spans, expand
@@ -58,6 +58,7 @@ class Packs(StoreReader):
         return is_sequence(field)
 
     def _offer(self) -> dict[Key, Output]:
+        require_documents(self.store, "items to pack")
         return sequence_outputs(self, self.length, self.shift)
 
     def _limit_to(self, selection: Selection) -> None:

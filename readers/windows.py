@@ -9,7 +9,7 @@ from ..format.dtypes import Ints
 from ..format.errors import StrPath
 from .keys import Key
 from .options import one_of, whole_number
-from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
+from .segments import SEGMENT_KEYS, require_documents, segment_spans, sequence_outputs
 from .spans import Epoch, Output, Sizes, Spans
 from .stream import StreamReader
 
@@ -39,6 +39,9 @@ class Windows(StreamReader):
         self.length, self.shift, self.tail = whole_number("length", length), whole_number("shift", shift, 0), tail
         self.step = self.length if step is None else whole_number("step", step)
         super().__init__(source, **options)
+        self._segmented = not SEGMENT_KEYS.isdisjoint(self.keys.values())
+        if self._segmented:
+            require_documents(self.store, "boundaries for position ids")
 
     def __len__(self) -> int:
         inputs = len(self._stream) - self.shift
@@ -73,7 +76,7 @@ class Windows(StreamReader):
             scored = (self.length - self.step) * (samples > 0)
             fresh = Spans(1, counts - scored, (self.length,), offset=scored)
             located |= {Key(name, ".next", ".mask"): fresh for name in self.fields}
-        if SEGMENT_KEYS.intersection(self.keys.values()):
+        if self._segmented:
             items = self._stream.by_item(self._stream.spans(starts, counts, self.length), len(samples))
             located |= segment_spans(items, len(samples), self.length)
         return located

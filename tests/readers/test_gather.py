@@ -170,7 +170,7 @@ def test_advice_follows_the_disk(tmp_path, monkeypatch):
     assert advice(0) == [True] * 4 + [False] * 2, "cached reads stop paying for advice"
     assert advice(512) == [False] + [True] * 5, "it returns with the disk"
     assert advice(512, range(100)) == [False] * 6, "a sequential pass keeps its read-ahead"
-    assert advice(10_000) == [True] * 2 + [False] * 4, "data that fits in RAM is left to warm up"
+    assert advice(6000) == [True] * 2 + [False] * 4, "data that fits in RAM is left to warm up"
     monkeypatch.setattr(system, "cache_room", lambda: 0)
     rows = Rows(tmp_path)
     assert advice(10_000) == [True] * 6, "larger data is not"

@@ -21,7 +21,13 @@ def test_any_schema_and_options_match_a_list_of_arrays(tmp_path, seed):
     length, multiple, left = [None, 2, 6][rng.integers(3)], int(rng.choice([1, 4])), rng.random() < 0.5
     subset = rng.integers(0, len(items), 9)
     pads = {name: 1 if field.kind == "array" else None for name, field in store.fields.items()}
-    options = dict(length=length, multiple=multiple, side="left" if left else "right", truncate=True, pad=pads)
+    options = {
+        "length": length,
+        "multiple": multiple,
+        "side": "left" if left else "right",
+        "truncate": True,
+        "pad": pads,
+    }
     reader = Items(store, items=subset, extras=["mask", "length", "index"], **options)
     indices = rng.integers(0, 9, rng.integers(1, 8)).tolist()
     chosen = [items[subset[index]] for index in indices]

@@ -42,7 +42,7 @@ def test_bare_indices_move_on_with_set_epoch(tmp_path):
 def test_sources_of_different_widths_and_shapes_share_a_batch(tmp_path):
     items = [{"x": np.full((1, 3, 2), 7), "s": "a"}, {"x": np.full((2, 1, 2), -(2**40))}]
     extra = {"x": np.zeros((3, 2, 2), int), "s": "b"}
-    options = dict(items=[0], pad={"x": 5, "s": ""}, extras="x.length")
+    options = {"items": [0], "pad": {"x": 5, "s": ""}, "extras": "x.length"}
     reader = Mix([Items(write(tmp_path / str(n), [i, extra]), **options) for n, i in enumerate(items)], [1, 1], 2)
     wanted = {"x": padded([i["x"] for i in items], (2, 3, 2), 5), "s": ["a", ""], "x.length": np.array([1, 2])}
     assert_reads(reader, [1, 0], wanted)

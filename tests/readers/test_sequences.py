@@ -67,7 +67,7 @@ def test_windows(tmp_path, seed, monkeypatch):
     if tail == "pad" and covered < inputs and len(starts) * step < inputs:
         starts.append(len(starts) * step)
 
-    options = dict(step=step, shift=shift, tail=tail, pad=1, extras=["t.mask", "index", *SEGMENTS])
+    options = {"step": step, "shift": shift, "tail": tail, "pad": 1, "extras": ["t.mask", "index", *SEGMENTS]}
     reader = Windows(store, length, **options, **subset)
     assert len(reader) == len(starts)
     if not starts:
