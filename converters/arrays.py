@@ -25,7 +25,7 @@ class Arrays(Source):
 
     kind = "arrays"
     suffixes = (".npy", ".safetensors")
-    attachments = ("*.json",)
+    only_copies = True
 
     def dataset(self, path: Path) -> Path:
         return series(path)

@@ -23,7 +23,7 @@ BATCH_ROWS = 1 << 14
 class Arrow(Source):
     kind = "arrow"
     suffixes = (".parquet", ".arrow")
-    attachments = ("*.json",)
+    attachments = ("dataset_info.json", "state.json")
     least_task_size = 64 << 20
 
     def claims(self, path: Path) -> bool:

@@ -66,7 +66,9 @@ def convert(
         return job.Target(path, plan, tasks, Record.of(source.kind, roots, name, path, options))
 
     targets = list(map(target, chosen))
-    _check_options(options, [each for target in targets for each in target.plan.inputs])
+    inputs = [each for target in targets for each in target.plan.inputs]
+    pool = pool.suited_to(source, inputs)
+    _check_options(options, inputs)
     job.check_destinations(dest, targets, overwrite)
     summaries = list(map(job.estimate, targets)) if dry_run else job.run(dest, targets, pool, overwrite, progress)
     skipped = planning.unused(found)

@@ -19,7 +19,7 @@ HDF5 = b"\x89HDF\r\n\x1a\n"
 class Hdf5Items(Source):
     kind = "hdf5-items"
     suffixes = (".data", ".h5", ".hdf5")
-    attachments = ("*.json", "*.txt", "*.yaml")
+    attachments = ("spk_map.json", "lang_map.json", "dictionary*.txt")
     least_task_size = 16 << 20
 
     def claims(self, path: Path) -> bool:

@@ -63,11 +63,12 @@ def run(
     tasks = [task for target in targets for task in target.tasks]
     with _work_folder(dest) as work:
         check_destinations(dest, targets, overwrite)  # Another job may have ended before this one got the lock.
-        _sweep(work, keep={task.key for task in tasks} | {target.claim for target in targets})
+        finished = _finished(work) & {task.key for task in tasks}
+        _sweep(work, keep=finished | {target.claim for target in targets})
         for target in targets:
             if not (target.path / MANIFEST).exists():
                 (work / target.claim).touch()
-        todo = [task for task in tasks if not (work / task.key).exists()]
+        todo = [task for task in tasks if task.key not in finished]
         total = sum(task.size for task in tasks)
         meter = Meter(progress, total - sum(task.size for task in todo), total)
         workers.run([functools.partial(task.run, work) for task in todo], lambda at, _: meter.advance(todo[at].size))
@@ -104,8 +105,7 @@ def _work_folder(dest: Path) -> Iterator[Path]:
             try:
                 yield work
             except BaseException:
-                finished = {path.name for path in work.iterdir() if (path / MANIFEST).exists()}
-                finished -= {path.name for path in work.glob("attempt-*")}
+                finished = _finished(work)
                 _sweep(work, keep=finished and finished | {path.name for path in work.glob("claim-*")})
                 raise
             _sweep(work, keep=set())
@@ -115,17 +115,18 @@ def _work_folder(dest: Path) -> Iterator[Path]:
                 folder.rmdir()
 
 
+def _finished(work: Path) -> set[str]:
+    return {path.parent.name for path in work.glob(f"*/{MANIFEST}") if not path.parent.name.startswith("attempt-")}
+
+
 def _sweep(work: Path, keep: set[str]) -> None:
-    """Claims go last, and a result is renamed first, so that half of one is never taken for the whole."""
+    """A result's manifest goes first, so that half of one is never taken for the whole; and claims go last."""
     for path in sorted(work.iterdir(), key=Path.is_file):
-        if path.name in keep or path.name == "lock":
-            continue
         with suppress(OSError):
-            if path.is_file():
-                path.unlink()
-            else:
-                doomed = path if path.name.startswith("attempt-") else path.rename(work / f"attempt-old-{path.name}")
-                shutil.rmtree(doomed)
+            if path.name in keep or path.name == "lock":
+                continue
+            (path if path.is_file() else path / MANIFEST).unlink(missing_ok=True)
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _fields_seen(work: Path, target: Target) -> list[str]:

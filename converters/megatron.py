@@ -22,6 +22,7 @@ STEP = 1 << 18
 
 class Megatron(Source):
     kind = "megatron"
+    only_copies = True
 
     def claims(self, path: Path) -> bool:
         if path.suffix == ".idx":

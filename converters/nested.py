@@ -9,7 +9,7 @@ from ..format import ShardsetError
 from .limits import MAX_JSON_VALUES, check_depth, check_fields
 from .source import Batch, Item
 
-SMALL_ARRAY_BYTES = 1 << 14
+STACKED_BYTES = 1 << 24
 _NUMBERS = {bool, int, float}
 
 
@@ -87,27 +87,29 @@ def _is_array_list(value: Any) -> bool:
 
 
 def items_of(entries: list[Any], bare_name: str) -> Iterator[Item | Batch]:
-    """An item for each entry; as one batch if they are small arrays, or dicts of them, and all alike."""
-    batch = _stacked([{bare_name: entry} if type(entry) is np.ndarray else entry for entry in entries])
-    if batch:
+    """An item for each entry; as one batch if they are small arrays, or dicts or batches of them, and all alike."""
+    entries = [{bare_name: entry} if type(entry) is np.ndarray else entry for entry in entries]
+    if batch := _stacked(entries):
         yield batch
     else:
-        yield from (fields_of(entry, bare_name) for entry in entries)
+        yield from (entry if type(entry) is Batch else fields_of(entry, bare_name) for entry in entries)
 
 
 def _stacked(entries: list[Any]) -> Batch | None:
-    if set(map(type, entries)) != {dict} or set(map(len, entries)) != {len(entries[0])} or not entries[0]:
+    dicts = [entry.values if type(entry) is Batch else entry for entry in entries]
+    if set(map(type, dicts)) != {dict} or set(map(len, dicts)) != {len(dicts[0])} or not dicts[0]:
         return None
     values, lengths = {}, {}
-    for name, first in entries[0].items():
-        column = [entry.get(name) for entry in entries]
+    for name, first in dicts[0].items():
+        column = [each.get(name) for each in dicts]
         if set(map(type, column)) != {np.ndarray} or first.dtype.kind in "SU":
             return None
+        if sum(array.nbytes for array in column) * len(dicts[0]) > STACKED_BYTES:
+            return None
         try:
-            lengths[name] = np.fromiter(map(len, column), np.int64, len(column))
-            if lengths[name].mean() * first.itemsize * np.prod(first.shape[1:]) * len(entries[0]) > SMALL_ARRAY_BYTES:
-                return None
             values[name] = np.concatenate(column, dtype=first.dtype, casting="no")
         except (TypeError, ValueError):  # The arrays differ in type, rank or trailing axes.
             return None
+        each = (entry.lengths[name] if type(entry) is Batch else (len(entry[name]),) for entry in entries)
+        lengths[name] = np.concatenate(list(each))
     return Batch(values, lengths)

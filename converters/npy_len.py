@@ -17,6 +17,7 @@ _NAME = re.compile(r"(?:(.*)_)?([0-9]+)_([0-9]+)")
 
 class NpyLen(Source):
     kind = "npy-len"
+    only_copies = True
 
     def claims(self, path: Path) -> bool:
         if path.suffix == ".len":

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..format import ShardsetError
+from .array_dicts import ArrayDicts
 from .limits import check_expansion
 from .mapping import decompressed, mapped, spilled, starts_with
 from .standins import NAMES, Storage
@@ -29,7 +30,10 @@ def load(path: Path, *, values: bool = True, checksums: bool = True) -> Any:
 
 
 def load_in_runs(path: Path, *, values: bool = True, checksums: bool = True) -> Iterator[Any]:
-    """As `load`, once; but a pickled list comes as several shorter ones, so that it is never all in memory."""
+    """As `load`, once; but a pickled list comes as several shorter ones, so that it is never all in memory.
+
+    In those, a Batch may stand for several dicts.
+    """
     if starts_with(path, ZIP):
         yield load(path, values=values, checksums=checksums)
         return
@@ -38,6 +42,7 @@ def load_in_runs(path: Path, *, values: bool = True, checksums: bool = True) -> 
     if _is_torch_stream(data) or not unpickler.holds_list():
         yield _load_whole(data)
         return
+    unpickler.shortcut = ArrayDicts(unpickler)
     yield from unpickler.runs()
     if type(unpickler.stack[0]) is not list:
         raise ShardsetError("the pickle is damaged, or is followed by a second one.")

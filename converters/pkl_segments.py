@@ -17,6 +17,7 @@ SHOWN = 12
 class PklSegments(Source):
     kind = "pkl-segments"
     suffixes = (".pkl", ".pickle")
+    only_copies = True
 
     def claims(self, path: Path) -> bool:
         return super().claims(path) or starts_with(path, *pickles.PICKLE)

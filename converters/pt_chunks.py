@@ -26,7 +26,8 @@ _NAME = re.compile(r"(?:(.*)_)?([0-9]+)_([0-9]+)")
 class PtChunks(Source):
     kind = "pt-chunks"
     suffixes = (".pt", ".pth")
-    attachments = ("metadata*.json",)
+    attachments = ("metadata_*.json",)
+    only_copies = True
 
     def claims(self, path: Path) -> bool:
         if path.suffix == ".pkl":

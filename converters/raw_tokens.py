@@ -22,6 +22,7 @@ class RawTokens(Source):
     kind = "raw-tokens"
     suffixes = (".bin",)
     attachments = ("meta.pkl",)
+    only_copies = True
 
     def __init__(self, dtype: str | None) -> None:
         self.dtype = dtype

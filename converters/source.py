@@ -55,6 +55,8 @@ class Source(ABC):
     """Patterns for the files beside the sources that are copied into the dataset."""
     least_task_size: ClassVar[int] = 256 << 20
     """The fewest source bytes that are worth a task, and so a set of shards, of their own."""
+    only_copies: ClassVar[bool] = False
+    """Whether reading a file that has a `count` takes next to no Python, so that threads can share the work."""
 
     @abstractmethod
     def read(self, piece: Piece) -> Iterable[Item | Batch]:

@@ -29,7 +29,7 @@ def _dtype(code: str, *flags: Any) -> Unbuilt:
     return Unbuilt(lambda state: np.dtype(code).newbyteorder(state[1]))
 
 
-def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any = "C", axes: Any = None) -> NDArray[Any]:
+def from_buffer(data: Any, dtype: Any, shape: Any, order: Any = "C", axes: Any = None) -> NDArray[Any]:
     # Given anything else, numpy would parse it as a type, and that type could hold pointers.
     if not isinstance(dtype, np.dtype):
         raise TypeError
@@ -47,13 +47,13 @@ def _reconstruct(*placeholders: Any) -> Unbuilt:
 
 def _array_from_state(state: Any) -> NDArray[Any]:
     _, shape, dtype, fortran, data = state
-    return _from_buffer(data, dtype, shape, "F" if fortran else "C")
+    return from_buffer(data, dtype, shape, "F" if fortran else "C")
 
 
 def _scalar(dtype: Any, data: Any) -> Any:
     if isinstance(dtype, np.dtype) and dtype.itemsize == 0:
         return dtype.type()
-    return _from_buffer(data, dtype, ())[()]
+    return from_buffer(data, dtype, ())[()]
 
 
 def _tensor(storage: Storage, dtype: Any, offset: int, shape: Any, strides: Any, flags: Any) -> NDArray[Any]:
@@ -120,7 +120,7 @@ NAMES: dict[str, Any] = {
     "numpy.dtype": _dtype,
     **{f"numpy.{core}.multiarray._reconstruct": _reconstruct for core in ("core", "_core")},
     **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
-    **{f"numpy.{core}.numeric._frombuffer": _from_buffer for core in ("core", "_core")},
+    **{f"numpy.{core}.numeric._frombuffer": from_buffer for core in ("core", "_core")},
     "torch._utils._rebuild_tensor_v2": _tensor_v2,
     "torch._utils._rebuild_tensor_v3": _tensor_v3,
     "torch._utils._rebuild_parameter": lambda tensor, grad, hooks: tensor,

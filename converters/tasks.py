@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ..format import ShardsetError, Writer
 from ..format.errors import os_errors
+from ..format.manifest import MANIFEST
 from ..format.system import sync_folder
 from .limits import check_fields
 from .options import Options
@@ -52,7 +53,7 @@ class Task:
                 try:
                     attempt.rename(work / self.key)
                 except OSError:
-                    if not (work / self.key).exists():
+                    if not (work / self.key / MANIFEST).exists():
                         raise
                 sync_folder(work)
         finally:
@@ -89,7 +90,7 @@ def _blaming(piece: Piece, writer: Writer) -> Iterator[None]:
         try:
             yield
         except ShardsetError as error:
-            match = re.match(rf"{re.escape(str(writer.path))}: (?:item ([0-9,]+))?", str(error))
+            match = re.match(rf"{re.escape(str(writer.path))}: (?:item ([0-9,]*[0-9]))?", str(error))
             if not match or isinstance(error.__cause__, OSError):
                 raise
             item = f"item {int(match[1].replace(',', '')) - first:,}" if match[1] else ""

@@ -4,6 +4,7 @@ The standard unpickler copies every payload, keeps every object until the end, a
 index asks for. This one leaves payloads in the mapped file and hands a long list over piece by piece.
 """
 
+import functools
 import pickle
 import pickletools
 import re
@@ -17,6 +18,8 @@ import numpy as np
 from ..format import ShardsetError
 
 ALWAYS_REMEMBERED = 1 << 14
+SCAN_BYTES = 1 << 20
+_PUTS = pickle.MEMOIZE + pickle.LONG_BINPUT
 _BINGET, _MEMOIZE, _MARK, _BININT1 = pickle.BINGET + pickle.MEMOIZE + pickle.MARK + pickle.BININT1
 
 
@@ -43,7 +46,8 @@ class Unpickler:
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
         self.slot = 0
-        self.recalled: set[int] | None = None
+        self.shortcut: Callable[[int], bool] | None = None
+        """Is offered the position of each dict in the outermost list, and says whether it has read it."""
 
     def load(self) -> Any:
         for _ in self._run():
@@ -124,12 +128,20 @@ class Unpickler:
 
     def put(self, slot: int) -> None:
         self.slot = slot + 1
-        if slot >= ALWAYS_REMEMBERED:
-            if self.recalled is None:
-                self.recalled = _recalled_slots(self.data)
-            if slot not in self.recalled:
-                return
-        self.memo[slot] = self.stack[-1]
+        if slot < ALWAYS_REMEMBERED or slot in self.recalled:
+            self.memo[slot] = self.stack[-1]
+
+    @functools.cached_property
+    def recalled(self) -> set[int]:
+        """The number after every byte that could be a LONG_BINGET: a few more slots than are really read."""
+        data, slots = np.frombuffer(self.data, np.uint8), set[int]()
+        blocks = [data[start : start + SCAN_BYTES + 4] for start in range(0, len(data) - 4, SCAN_BYTES)]
+        most = 256 + sum(np.count_nonzero(block == put) for block in blocks for put in _PUTS)
+        for block in blocks:
+            following = np.ndarray(len(block) - 4, "<u4", block, offset=1, strides=(1,))
+            found = following[np.flatnonzero(block[:-4] == pickle.LONG_BINGET[0])]
+            slots.update(found[found <= most].tolist())
+        return slots
 
     def append(self, values: list[Any]) -> bool:
         list.extend(self.stack[-1], values)
@@ -181,15 +193,9 @@ def _key_text(key: Any) -> str:
     return str(key)
 
 
-def _recalled_slots(data: memoryview) -> set[int]:
-    """The number after every byte that could be a LONG_BINGET: a few more slots than the pickle really reads."""
-    slots: set[int] = set()
-    for start in range(0, len(data) - 4, 1 << 22):
-        block = np.frombuffer(data[start : start + (1 << 22) + 4], np.uint8)
-        following = np.ndarray(len(block) - 4, "<u4", block, offset=1, strides=(1,))
-        found = following[block[:-4] == pickle.LONG_BINGET[0]]
-        slots.update(found[found < len(data)].tolist())
-    return slots
+def _new_dict(u: Unpickler) -> None:
+    if not (u.shortcut and u.marks == [1] and u.shortcut(u.position - 1)):
+        u.stack.append({})
 
 
 def _push_text(u: Unpickler, size: int) -> None:
@@ -240,7 +246,7 @@ _OPCODES: dict[bytes, tuple[str, Callable[..., bool | None]]] = {
     pickle.EMPTY_LIST: ("", lambda u: u.stack.append([])),
     pickle.APPEND: ("", lambda u: u.append(u.pop(1))),
     pickle.APPENDS: ("", lambda u: u.append(u.pop_marked())),
-    pickle.EMPTY_DICT: ("", lambda u: u.stack.append({})),
+    pickle.EMPTY_DICT: ("", _new_dict),
     pickle.SETITEM: ("", lambda u: u.set_items(u.pop(2))),
     pickle.SETITEMS: ("", lambda u: u.set_items(u.pop_marked())),
     pickle.BINPUT: ("B", Unpickler.put),

@@ -59,6 +59,7 @@ def verify(
         Check(found.source, store, record.options, planning.plan(found.source, name, available[name], roots))
         for name, store, record in zip(names, stores, records, strict=True)
     ]
+    pool = pool.suited_to(found.source, [each for check in checks for each in check.plan.inputs])
     _run([call for check in checks for call in check.calls()], pool, progress)
     return Report(found.source.kind, [check.summary() for check in checks], planning.unused(found), unselected)
 

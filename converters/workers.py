@@ -1,20 +1,23 @@
-"""Runs calls on an executor: the caller's, a Dask cluster's, or a pool of local processes."""
+"""Runs calls on an executor: the caller's, a Dask cluster's, or a local pool."""
 
 import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, as_completed
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ..format import ShardsetError, UsageError
 from ..format.system import cache_room, usable_cpus
 from .extras import extra
+from .planning import Input
+from .source import Source
 
 WORKER_BYTES = 512 << 20
+SHORT_COPY_BYTES = 8 << 30
 T = TypeVar("T")
 
 
@@ -23,12 +26,19 @@ class Workers:
     count: int | None = None
     executor: Executor | None = None
     scheduler: str | None = None
+    threads: bool = False
 
     def __post_init__(self) -> None:
         if sum(choice is not None for choice in (self.count, self.executor, self.scheduler)) > 1:
             raise UsageError("Give only one of workers, scheduler and executor.")
         if self.count is not None and self.count < 1:
             raise UsageError(f"--workers is a number above 0, not {self.count}.")
+
+    def suited_to(self, source: Source, inputs: Sequence[Input]) -> "Workers":
+        """Starting processes takes as long as copying half a gigabyte, so by default a short copy runs on threads."""
+        copy = source.only_copies and all(each.piece.count is not None for each in inputs)
+        short = sum(each.size for each in inputs) < SHORT_COPY_BYTES
+        return replace(self, threads=copy and short and self.count is None)
 
     def run(self, calls: Sequence[Callable[[], T]], done: Callable[[int, T], None]) -> None:
         """Calls `done` with each call's number and result as it ends. The first error stops the rest."""
@@ -60,7 +70,7 @@ class Workers:
         elif self.executor is not None or count < 2:
             yield self.executor
         else:
-            with _processes(count) as executor:
+            with ThreadPoolExecutor(count) if self.threads else _processes(count) as executor:
                 yield executor
 
 

@@ -14,7 +14,7 @@ _NAME = re.compile(r"cached_src_([0-9]+)_([0-9]+)_tgt_([0-9]+)_([0-9]+)(?:_shard
 class ZstPickle(Source):
     kind = "zst-pickle"
     suffixes = (".pkl.zst", ".pkl.gz")
-    attachments = ("*.json",)
+    attachments = ("buckets_meta.json",)
     least_task_size = 4 << 20
 
     def claims(self, path: Path) -> bool:
