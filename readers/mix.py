@@ -7,10 +7,12 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..format import UsageError
 from ..format.dtypes import Ints, is_integer
 from .gather import Gather
+from .indices import Indices
 from .keys import INT64
 from .options import known, listed, refuse_unknown, whole_number
 from .reader import Reader
@@ -30,7 +32,8 @@ class Mix(Reader):
     ) -> None:
         refuse_unknown(self, unknown)
         known("extras", listed(extras), ["source"])
-        self.readers, self.length, self._epoch = list(readers), whole_number("length", length), 0
+        self.readers, self.length = list(readers), whole_number("length", length)
+        self._epoch: torch.Tensor | None = None
         if len(weights) != len(self.readers) or not all(0 <= w < math.inf for w in weights) or not sum(weights):
             raise UsageError(f"Mix needs a weight of 0 or more for each of its {len(readers)} readers, not {weights}.")
         self.counts = _shares(weights, self.length)
@@ -52,12 +55,22 @@ class Mix(Reader):
         )
         return f"Mix of {self.length:,} samples:{shares}"
 
+    def __getitems__(self, indices: Any) -> list[Any]:
+        if self._epoch is None and not isinstance(indices, Indices):
+            raise UsageError(
+                "This DataLoader doesn't tell the Mix which epoch it is, so every epoch would hold the same samples. "
+                "Call mix.set_epoch(epoch) before each, or use a shardset Loader or Sampler."
+            )
+        return super().__getitems__(indices)
+
     def set_epoch(self, epoch: int) -> None:
         """Only for samplers other than shardset's, whose indices don't say which epoch it is."""
-        self._epoch = epoch
+        self._epoch = torch.tensor(0) if self._epoch is None else self._epoch
+        self._epoch.share_memory_()  # type: ignore[no-untyped-call]  # so that persistent workers see it too
+        self._epoch.fill_(whole_number("epoch", epoch, 0))
 
     def bare_epoch(self) -> Epoch:
-        return Epoch(None, self._epoch)
+        return Epoch(None, 0 if self._epoch is None else int(self._epoch))
 
     def identity(self) -> dict[str, Any]:
         sources = {f"source {n} {k}": v for n, reader in enumerate(self.readers) for k, v in reader.identity().items()}

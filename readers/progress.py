@@ -12,7 +12,7 @@ from ..format import ShardsetError, UsageError
 from .batching import BatchSize, EqualBatches, PlannedBatches, limits
 from .options import one_of, refuse_unknown, whole_number
 from .orders import ORDERS, Orders
-from .ranks import rank_and_world
+from .ranks import first_announced, rank_and_world
 from .reader import Reader
 from .schedule import Batches, Cursor, Schedule, Steps
 from .spans import Epoch
@@ -65,7 +65,7 @@ class Progress:
             "world_size", world_size
         ):
             raise UsageError(f"There is no rank {rank} in a world of {world_size}.")
-        self.reader, self.seed, self.filler = reader, whole_number("seed", seed, 0), False
+        self.reader, self.seed, self._filler = reader, whole_number("seed", seed, 0), False
         self.epochs = None if epochs is None else whole_number("epochs", epochs)
         self._orders = Orders(self.order, len(reader), self.seed, whole_number("block_size", block_size))
         planned = max_rows or by_part or isinstance(batch_size, Mapping) or callable(batch_size)
@@ -75,6 +75,7 @@ class Progress:
         self._place = rank, world_size
         self._dealing = whole_number("steps_multiple_of", steps_multiple_of), drop_last, even
         self._lengths: dict[tuple[int, int, int], int] = {}
+        self._told_length: int | None = None  # what len() last gave
         self._identity: dict[str, Any] | None = None
         self._cursor = Cursor()
         self._placed = False  # the cursor was set by hand, and no batch has been taken since
@@ -91,12 +92,12 @@ class Progress:
         """The steps of a whole `for` loop, from its start."""
         if self.epochs is None:
             raise TypeError(f"An endless {type(self).__name__} has no length.")
-        schedule, first = self._schedule(), self.epoch // self.epochs * self.epochs
+        first = self.epoch // self.epochs * self.epochs
         if isinstance(self._batching, int):
-            return self.epochs * schedule.length(0)
-        keys = [(epoch, schedule.rank, schedule.world) for epoch in range(first, first + self.epochs)]
-        self._lengths = {key: self._lengths.get(key) or schedule.length(key[0]) for key in keys}
-        return sum(self._lengths.values())
+            self._told_length = self.epochs * self._length(first)
+        else:
+            self._told_length = sum(map(self._length, range(first, first + self.epochs)))
+        return self._told_length
 
     def __bool__(self) -> bool:
         return self.epochs is None or len(self) > 0
@@ -111,12 +112,18 @@ class Progress:
         """How many of that epoch's samples all ranks together have received."""
         return self._cursor.position
 
+    @property
+    def filler(self) -> bool:
+        """Whether the last batch is a repeated sample that only keeps this rank in step. Give it no weight."""
+        return self._filler
+
     def seek(self, epoch: int, position: int = 0) -> None:
         """Make the next batch begin at a position of an epoch's order."""
         epoch, position = whole_number("epoch", epoch, 0), whole_number("position", position, 0)
         if position > self._orders.size:
             raise UsageError(f"There is no position {position:,} in an epoch of {self._orders.size:,} samples.")
-        self._move(Cursor(epoch + 1) if position == self._orders.size > 0 else Cursor(epoch, position))
+        cursor = Cursor(epoch + 1) if position == self._orders.size > 0 else Cursor(epoch, position)
+        self._move(cursor, restored=self._restored and cursor == self._cursor)
 
     def set_epoch(self, epoch: int) -> None:
         """Start an epoch, unless it is under way. After a resume, epochs that were already finished are empty."""
@@ -133,11 +140,9 @@ class Progress:
         is_ours = isinstance(state, Mapping) and state.get("version") == STATE_VERSION
         if not is_ours or not isinstance(state.get("fingerprint"), Mapping):
             raise ShardsetError(f"This is not a version {STATE_VERSION} state of a shardset loader: {state!r:.200}.")
-        saved, ours = state["fingerprint"], self._fingerprint()
-        differing = (name for name in {**ours, **saved} if saved.get(name) != ours.get(name))
-        if changes := [f"{name} was {saved.get(name)!r} and is {ours.get(name)!r}" for name in differing]:
+        if changes := _changes(state["fingerprint"], self._fingerprint(), "{} was {!r} and is {!r}"):
             raise ShardsetError(
-                f"The saved state is of another run: {'; '.join(changes)}. Undo that, or choose a place with seek()."
+                f"The saved state is of another run: {changes}. Undo that, or choose a place with seek()."
             )
         cursor = Cursor(*(whole_number(name, state.get(name), 0) for name in Cursor._fields))
         self.seek(cursor.epoch, cursor.position)  # for its checks
@@ -152,6 +157,8 @@ class Progress:
             raise UsageError(
                 f"Every DataLoader worker would run this whole {type(self).__name__}. Loop over it directly."
             )
+        if self._place == (None, None):
+            self._check_ranks_agree()
         if self._skip:
             self._skip = False
             return
@@ -161,7 +168,7 @@ class Progress:
         while end is None or self._cursor.epoch < end:
             process = os.getpid()
             with closing(produce(self._schedule().steps(self._cursor, end))) as stream:
-                for value, cursor, self.filler in stream:
+                for value, cursor, self._filler in stream:
                     self._cursor, self._placed, self._restored = cursor, False, False
                     yield value
                     if self._cursor is not cursor or os.getpid() != process:  # a seek, another loop, or a fork
@@ -170,8 +177,24 @@ class Progress:
                 else:
                     self._cursor, self._placed, self._restored = Cursor(end or 0), False, False
 
+    def _check_ranks_agree(self) -> None:
+        if self._schedule().world > 1:
+            ours = self._fingerprint()
+            if changes := _changes(first_announced(ours), ours, "{} is {!r} on another rank and {!r} on this one"):
+                raise UsageError(
+                    f"The ranks would not divide one order among them: {changes}. Give all ranks the same reader and "
+                    "seed, or pass rank=0, world_size=1 for data that is this rank's own."
+                )
+
     def _end(self) -> int | None:
         return None if self.epochs is None else (self._cursor.epoch // self.epochs + 1) * self.epochs
+
+    def _length(self, epoch: int) -> int:
+        schedule = self._schedule()
+        key = 0 if isinstance(self._batching, int) else epoch, schedule.rank, schedule.world
+        if key not in self._lengths:
+            self._lengths[key] = schedule.length(key[0])
+        return self._lengths[key]
 
     def _schedule(self) -> Schedule:
         rank, world = rank_and_world(*self._place)
@@ -196,3 +219,8 @@ class Progress:
                 **({} if isinstance(self._batching, int) else self._batching.identity()),
             }
         return self._identity
+
+
+def _changes(theirs: Mapping[str, Any], ours: Mapping[str, Any], wording: str) -> str:
+    differing = (name for name in {**ours, **theirs} if theirs.get(name) != ours.get(name))
+    return "; ".join(wording.format(name, theirs.get(name), ours.get(name)) for name in differing)

@@ -1,6 +1,9 @@
 """This process's place in a distributed job."""
 
+import json
 import os
+from contextlib import suppress
+from typing import Any
 
 import torch.distributed as dist
 
@@ -18,6 +21,20 @@ def rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
             "data. Call init_process_group first, or pass rank= and world_size=."
         )
     return 0, 1
+
+
+def first_announced(value: Any) -> Any:
+    """Announce this rank's next distinct JSON value, and return that of the rank which got so far first.
+
+    It goes through the job's key-value store, since a collective would hang where only some ranks take part.
+    """
+    text, store = json.dumps(value), dist.distributed_c10d._get_default_store()
+    job = f"shardset/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}"  # torchrun keeps the store when it restarts ranks
+    turns = f"{job}/rank {dist.get_rank()}"
+    with suppress(dist.DistError):  # rank 0 may have finished, and taken the store with it
+        turn = store.add(f"{turns}/{text}", 0) or store.add(f"{turns}/{text}", store.add(turns, 1))
+        return json.loads(store.compare_set(f"{job}/turn {turn}", "", text))
+    return value
 
 
 def own_cpus() -> int:

@@ -45,6 +45,7 @@ def test_sources_of_different_widths_and_shapes_share_a_batch(tmp_path):
     options = {"items": [0], "pad": {"x": 5, "s": ""}, "extras": "x.length"}
     reader = Mix([Items(write(tmp_path / str(n), [i, extra]), **options) for n, i in enumerate(items)], [1, 1], 2)
     wanted = {"x": padded([i["x"] for i in items], (2, 3, 2), 5), "s": ["a", ""], "x.length": np.array([1, 2])}
+    reader.set_epoch(0)
     assert_reads(reader, [1, 0], wanted)
 
 
@@ -57,7 +58,9 @@ def test_windows_and_packs_mix(tmp_path):
         "position_ids": np.array([[0, 0, 1, 2], [0, 1, 0, 0], [0, 0, 1, 2]]),
         "cu_seqlens": np.array([0, 1, 4, 6, 7, 8, 9, 12], np.int32),
     }
-    assert_reads(Mix([windows, packed], [1, 1], 4), [1, 0, 3], wanted)
+    reader = Mix([windows, packed], [1, 1], 4)
+    reader.set_epoch(0)
+    assert_reads(reader, [1, 0, 3], wanted)
 
 
 def test_an_item_that_repeats_is_cropped_anew(tmp_path):
