@@ -39,6 +39,7 @@ def seeds(target, folder):
     values = [tensor.bfloat16(), {"a": tensor[:, 1], "b": {"c": 1.5, "d": ["x", None]}}, [tensor.to(torch.uint16)] * 2]
     values += [[{"src": array[:n], "tgt": array} for n in range(3)], (array.reshape(2, 3).T, np.float32(1), b"ab")]
     if target == "pickle":
+        yield pickle.dumps([{"a": array[: n % 3].copy(), "b": array.copy()} for n in range(40)], 5)
         yield from (pickle.dumps(value, protocol) for value in values for protocol in (2, 4, 5))
     elif target == "torch":
         # Without CRCs, changes to the pickle inside the zip reach the unpickler.

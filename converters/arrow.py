@@ -16,7 +16,7 @@ from .source import Batch, Piece, Source
 
 PARQUET = b"PAR1"
 ARROW_FILE = b"ARROW1"
-BATCH_BYTES = 8 << 20
+ENCODED_BYTES = 2 << 20
 BATCH_ROWS = 1 << 14
 
 
@@ -85,9 +85,8 @@ def _batches(piece: Piece) -> Iterator[tuple[int, Any]]:
             if row + group.num_rows <= piece.start:
                 row += group.num_rows
                 continue
-            values = sum(group.column(column).num_values for column in range(group.num_columns))
-            size = max(group.total_byte_size, 8 * values, 1)
-            rows = min(BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // size)
+            # The columns' own sizes would be more exact, but pyarrow aborts the process if one is damaged.
+            rows = min(BATCH_ROWS, 1 + ENCODED_BYTES * group.num_rows // max(group.total_byte_size, 1))
             for batch in file.iter_batches(rows, [number], use_threads=False):
                 yield row, batch
                 row += len(batch)

@@ -69,7 +69,8 @@ def convert(
     inputs = [each for target in targets for each in target.plan.inputs]
     pool = pool.suited_to(source, inputs)
     _check_options(options, inputs)
-    job.check_destinations(dest, targets, overwrite)
+    if dry_run or not (dest / job.WORK).exists():  # Otherwise the job checks, and clears what a killed one left.
+        job.check_destinations(dest, targets, overwrite)
     summaries = list(map(job.estimate, targets)) if dry_run else job.run(dest, targets, pool, overwrite, progress)
     skipped = planning.unused(found)
     if skipped:

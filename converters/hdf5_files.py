@@ -5,6 +5,7 @@ It uses h5py's low-level calls, which are several times faster on small datasets
 
 import math
 import re
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from .nested import as_json, plain
 
 METADATA_CACHE_BYTES = 1 << 20
 _NUMBER = re.compile(rb"0|[1-9][0-9]{0,17}")
+_STRING = struct.Struct("<IQI")  # length, address of its heap, number there
+_HEAP_ENTRY = struct.Struct("<H6xQ")  # number, size
 
 
 class Hdf5File:
@@ -27,6 +30,7 @@ class Hdf5File:
         self.file = h5py.File(path, "r", locking=False)
         self.root = h5g.open(self.file.id, b"/")
         self.types: dict[str, tuple[Any, np.dtype[Any] | None]] = {}
+        self.heap_sizes: dict[int, int] = {}
         self.links_followed = 0
         # Left alone, the cache grows to hundreds of megabytes on a file of small datasets.
         cache = self.file.id.get_mdc_config()
@@ -108,12 +112,22 @@ class Hdf5File:
         _check_internal(dataset, name)
         check_shape(repr(name), shape, dataset.dtype.itemsize, stored)
         if h5py.check_string_dtype(dataset.dtype):
+            if offset is not None and dataset.dtype.hasobject and stored == _STRING.size * math.prod(shape):
+                self._check_strings(self.data[offset : offset + stored], name)
             return _decoded(h5py.Dataset(dataset)[()])
         if dataset.dtype.kind not in "biufc":
             raise ShardsetError(f"{name!r} has the type {dataset.dtype}; only numbers and text can be stored.")
         values = scratch(shape, np.dtype(dataset.dtype.str))
         dataset.read(h5s.ALL, h5s.ALL, values)
         return values
+
+    def _check_strings(self, references: memoryview, name: str) -> None:
+        """libhdf5 loops for ever on a damaged heap of strings, and allocates whatever length a string claims."""
+        for length, address, _ in _STRING.iter_unpack(references):
+            if address and address not in self.heap_sizes:
+                self.heap_sizes[address] = _heap_size(self.data[self.file.userblock_size + address :])
+            if address and length >= self.heap_sizes[address]:
+                raise ShardsetError(f"the text of {name!r} is damaged.")
 
     def _plain_dtype(self, stored_type: Any, name: str) -> np.dtype[Any] | None:
         """The numpy type, if it is numeric and laid out exactly as the file's."""
@@ -122,6 +136,17 @@ class Hdf5File:
             same = dtype.kind in "biufc" and h5t.py_create(dtype).equal(stored_type)
             self.types[name] = stored_type, dtype if same else None
         return self.types[name][1]
+
+
+def _heap_size(data: memoryview) -> int:
+    """The size of the global heap at the start of `data`, or 0 unless its objects fill it exactly."""
+    size, position = _HEAP_ENTRY.unpack_from(data)[1], _HEAP_ENTRY.size
+    while position + _HEAP_ENTRY.size <= size <= len(data):
+        number, length = _HEAP_ENTRY.unpack_from(data, position)
+        if number == 0:  # The free space, which comes last.
+            return size if position + length == size else 0
+        position += _HEAP_ENTRY.size + -(-length // 8) * 8
+    return size if position <= size <= len(data) else 0
 
 
 def _check_internal(dataset: Any, name: str) -> None:

@@ -62,7 +62,7 @@ def run(
 ) -> list[Summary]:
     tasks = [task for target in targets for task in target.tasks]
     with _work_folder(dest) as work:
-        check_destinations(dest, targets, overwrite)  # Another job may have ended before this one got the lock.
+        check_destinations(dest, targets, overwrite)  # Under the lock, no other job can commit meanwhile.
         finished = _finished(work) & {task.key for task in tasks}
         _sweep(work, keep=finished | {target.claim for target in targets})
         for target in targets:

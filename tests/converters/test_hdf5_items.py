@@ -50,9 +50,10 @@ def test_every_value_that_the_builder_can_write(old, new):
 def test_compressed_datasets_and_a_user_block(old, new):
     with h5py.File(old / "train.data", "w", userblock_size=512) as file:
         file.create_dataset("0/a", data=np.arange(99), compression="gzip", shuffle=True)
-        file.create_dataset("0/b", data=np.arange(5.0))
+        file.update({"0/b": np.arange(5.0), "0/s": "text"})
         file.create_dataset("0/unwritten", (2,), "f4", fillvalue=7)
-    assert_items(converted(old, new), [{"a": np.arange(99), "b": np.arange(5.0), "unwritten": np.float32([7, 7])}])
+    expected = {"a": np.arange(99), "b": np.arange(5.0), "s": "text", "unwritten": np.float32([7, 7])}
+    assert_items(converted(old, new), [expected])
 
 
 def test_attributes_are_kept(old, new):
@@ -77,6 +78,15 @@ def test_the_pickled_format_is_refused_by_name(old, new):
 def test_a_change_of_rank_names_the_item_in_its_file(old, new):
     hdf5_items(old, [*ITEMS[:11], {"mel": np.float32([1])}])
     refused(old, new, "train.data: item 11, field 'mel': .*rank", task_size=15_000, workers=1)
+
+
+@pytest.mark.parametrize("place", [8, 24])
+def test_a_damaged_heap_of_strings_does_not_hang(old, new, place):
+    path = hdf5_items(old, [{"text": "la" * 20}])
+    data = bytearray(path.read_bytes())
+    data[data.index(b"GCOL") + place] ^= 0x40
+    path.write_bytes(data)
+    refused(old, new, "item 0: the text of 'text' is damaged")
 
 
 def add_virtual(file, other):

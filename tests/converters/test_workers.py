@@ -67,7 +67,8 @@ def test_bad_choices_of_workers(old, new, options):
 def scheduler():
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    impatient = pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "3s"})
+    with impatient, distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         yield cluster.scheduler_address
 
 
