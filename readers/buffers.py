@@ -48,10 +48,11 @@ def pooled(shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
         memory = _idle[size].pop()
     except (KeyError, IndexError):
         memory = _allocate(size)
-    # numpy ends a view's chain of bases at the first array over foreign memory, so every view keeps this one alive.
-    array: Array = np.ndarray(shape, dtype, memory)
+    # torch must be handed this very array: a numpy view of it would keep only the memory's owner alive.
+    array: Array = np.ndarray(shape, bits(dtype) if dtype in _FOREIGN else dtype, memory)
     _lent[id(memory)] = weakref.ref(array, functools.partial(_give_back, memory))
-    return to_tensor(array)
+    tensor = torch.from_numpy(array)
+    return tensor.view(TORCH_DTYPES[dtype]) if dtype in _FOREIGN else tensor
 
 
 def pinned(shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
