@@ -62,12 +62,18 @@ class Column:
         """A copy of elements `start` to `stop`, in the column's dtype."""
         if not 0 <= start <= stop <= self._firsts[-1]:
             raise IndexError(f"{self.root}: elements {start:,} to {stop:,} are outside a column of {len(self):,}.")
-        out, position = np.empty(stop - start, self.dtype), start
-        while position < stop:
-            number = bisect.bisect_right(self._firsts, position) - 1
-            first, end = self._firsts[number], min(stop, self._firsts[number + 1])
-            out[position - start : end - start] = self._slice(number, position - first, end - first)
-            position = end
+        if start == stop:
+            return np.empty(0, self.dtype)
+        firsts = self._firsts
+        first = bisect.bisect_right(firsts, start) - 1
+        if stop <= firsts[first + 1]:
+            return self._slice(first, start - firsts[first], stop - firsts[first]).astype(self.dtype)
+        # The manifest's counts are believed, and memory is taken for them, only once the files have confirmed them.
+        numbers = [n for n in range(first, bisect.bisect_left(firsts, stop)) if self.shards[n].count and self._shard(n)]
+        out = np.empty(stop - start, self.dtype)
+        for number in numbers:
+            begin, end = max(start, firsts[number]), min(stop, firsts[number + 1])
+            out[begin - start : end - start] = self._slice(number, begin - firsts[number], end - firsts[number])
         return out
 
     def prepare(self, starts: Ints, counts: Ints | int, row: int) -> None:
@@ -84,7 +90,7 @@ class Column:
         self._all_open = bool(self.table[1:-1, WIDTH][np.diff(firsts) > 0].all())
 
     def _slice(self, number: int, start: int, stop: int) -> Array:
-        shard = self._open.get(number) or self._shard(number)
+        shard = self._shard(number)
         if shard.view is not None:
             return shard.view[start:stop]
         out = np.empty(stop - start, DTYPES[self.shards[number].dtype])
@@ -98,6 +104,8 @@ class Column:
         return out
 
     def _shard(self, number: int) -> _OpenShard:
+        if self.table[1 + number, WIDTH]:
+            return self._open[number]
         entry = self.shards[number]
         dtype, view = DTYPES[entry.dtype], None
         with open_listed(self.root, entry) as file:

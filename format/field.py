@@ -14,7 +14,7 @@ from .errors import Violation
 from .jsontext import JSON_ERRORS, parse_json
 from .manifest import MAX_COUNT, FieldEntry, Kind, Shape, Shards, row_shape
 
-SCAN_ITEMS = 2**18
+SCAN_ITEMS = 2**15
 
 # Reads `width` elements of a column at each of some positions, as an array [positions, width].
 Take = Callable[[Column, Ints, int], Array]

@@ -110,12 +110,14 @@ def cache_room() -> int:
 
 def usable_cpus() -> int:
     """The CPUs that this process may run on, within its container's quota."""
-    if not LINUX:
-        return os.cpu_count() or 1
-    cpus = len(os.sched_getaffinity(0))
+    return min(len(os.sched_getaffinity(0)), _cpu_quota()) if LINUX else os.cpu_count() or 1
+
+
+@functools.cache
+def _cpu_quota() -> int:
     quota = _number_in("/sys/fs/cgroup/cpu.max") or _number_in("/sys/fs/cgroup/cpu/cpu.cfs_quota_us")
     period = _number_in("/sys/fs/cgroup/cpu.max", r" (\d+)") or _number_in("/sys/fs/cgroup/cpu/cpu.cfs_period_us")
-    return min(cpus, -(-quota // period)) if quota and period else cpus
+    return -(-quota // period) if quota and period else sys.maxsize
 
 
 def start_writeback(descriptor: int) -> None:

@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Codegen = tuple[Any, Callable[..., Any]]
+LINE = 64  # bytes in a cache line
 _BYTES, _INT, _LONG = ir.IntType(8).as_pointer(), ir.IntType(32), ir.IntType(64)
 
 
@@ -44,6 +45,32 @@ def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Codegen:
         cgutils.raw_memcpy(b, b.inttoptr(args[0], _BYTES), b.inttoptr(args[1], _BYTES), args[2], 1)
 
     return types.void(types.int64, types.int64, types.int64), build
+
+
+@_operation
+def stream_line(typing: Any, target: Any, source: Any, index: Any) -> Codegen:
+    """`target[i] = source[i]` for one aligned cache line of integers, past the caches. A `fence` publishes it."""
+
+    def build(context: Any, b: Any, _: Any, args: Any) -> None:
+        lanes = 8 * LINE // target.dtype.bitwidth
+        wide, narrow = (ir.VectorType(ir.IntType(side.dtype.bitwidth), lanes) for side in (target, source))
+        value = b.load(b.bitcast(b.gep(args[1], [args[2]]), narrow.as_pointer()), align=1)
+        if source.dtype.bitwidth < target.dtype.bitwidth:
+            value = (b.sext if source.dtype.signed else b.zext)(value, wide)
+        elif source.dtype.bitwidth > target.dtype.bitwidth:
+            value = b.trunc(value, wide)
+        store = b.store(value, b.bitcast(b.gep(args[0], [args[2]]), wide.as_pointer()), align=LINE)
+        store.set_metadata("nontemporal", b.module.add_metadata([_INT(1)]))
+
+    return types.void(target, source, types.int64), build
+
+
+@_operation
+def fence(typing: Any) -> Codegen:
+    def build(context: Any, b: Any, _: Any, args: Any) -> None:
+        b.fence("seq_cst")
+
+    return types.void(), build
 
 
 @_operation

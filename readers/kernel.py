@@ -11,7 +11,7 @@ import numpy as np
 
 from ..format.column import FIRST, PATH, PLACE, WIDTH
 from ..format.dtypes import Ints
-from .jit import call_c, compiled, copy_bytes, inlined, pointer, prefetch, zero_bytes
+from .jit import LINE, call_c, compiled, copy_bytes, fence, inlined, pointer, prefetch, stream_line, zero_bytes
 
 CONSTANT = 1  # every element is the span's "first row"
 COUNTING = 2  # the elements count up from it
@@ -26,7 +26,8 @@ _OPEN, _PREAD, _CLOSE, _MADVISE, _OPEN_FLAGS, _WILLNEED, _PAGE = range(7)  # the
 _FILES = 16  # descriptors that one call may hold
 _SCRATCH = 2**16
 _ADVICE_STEP = 2**17  # Linux cuts longer advice short
-_AHEAD, _AHEAD_BYTES, _LINE = 8, 256, 64
+_AHEAD, _AHEAD_BYTES = 4, 256
+_LARGE_OUTPUT, _LONG_SPAN = 2**21, 1024  # outputs that won't stay in the cache are best written past it
 
 
 @compiled
@@ -35,10 +36,15 @@ def gather(jobs: Ints, calls: Ints, advise: bool) -> int:
     state = np.empty(2 * _FILES + _SCRATCH // 8, np.int64)  # open paths, their descriptors, and room for pread
     state[:_FILES] = 0
     system, failure = pointer(calls.ctypes.data, np.int64), 0
+    total = 0
+    for number in range(len(jobs)):
+        total += (jobs[number, END] - jobs[number, BEGIN]) * jobs[number, ROW] * jobs[number, ITEMSIZE]
+    large = total >= _LARGE_OUTPUT
     for advising in (True, False):
         for number in range(len(jobs) if advise or not advising else 0):
             if not failure:
-                failure = _run(pointer(jobs[number].ctypes.data, np.int64), advising, system, state.ctypes.data)
+                failure = _run(pointer(jobs[number].ctypes.data, np.int64), advising, large, system, state.ctypes.data)
+    fence()
     for slot in range(_FILES):
         if state[slot]:
             call_c(calls[_CLOSE], state[_FILES + slot], 0, 0, 0)
@@ -46,7 +52,7 @@ def gather(jobs: Ints, calls: Ints, advise: bool) -> int:
 
 
 @inlined
-def _run(job: Any, advising: bool, system: Any, state: int) -> int:
+def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
     spans, stride, row, size = pointer(job[SPANS], np.int64), job[STRIDE], job[ROW], job[ITEMSIZE]
     filled, end, last, out, pad, pad_only = job[BEGIN], job[END], job[TO], job[OUT], job[PAD], job[PAD_ONLY]
     for i in range(job[FROM], last if row else 0):
@@ -60,45 +66,39 @@ def _run(job: Any, advising: bool, system: Any, state: int) -> int:
         filled, target = at + count, out + at * row * size
         if pad_only:
             continue
-        if source > COUNTING:
-            if i + _AHEAD < last and spans[i + _AHEAD] > COUNTING:
-                _look_ahead(pointer(spans[i + _AHEAD], np.int64), spans[stride + i + _AHEAD] * row)
-            # A table holds at most 2**53 elements, so products that pass this test in floats can't have wrapped.
-            if start < 0 or float(start) * float(row) > 2.0**53:
+        if source <= COUNTING:
+            if not advising:
+                _generate(target, size, count * row, start, source - CONSTANT)
+            continue
+        if i + _AHEAD < last and spans[i + _AHEAD] > COUNTING:
+            _look_ahead(pointer(spans[i + _AHEAD], np.int64), spans[stride + i + _AHEAD] * row)
+        table, position, count = pointer(source, np.int64), start * row, count * row
+        # A column holds under 2**53 elements, so a product that passes the test in floats has not wrapped.
+        if start < 0 or float(start) * float(row) > 2.0**53 or count > table[1] - position:
+            return OUT_OF_BOUNDS
+        entry = _find(table, position)
+        while count:  # once for each shard that the span crosses
+            width, some = table[entry + WIDTH], min(count, table[entry + 4 + FIRST] - position)
+            place, path = _place(table, entry, position), table[entry + PATH]
+            if some and not 0 < abs(width) <= size:
                 return OUT_OF_BOUNDS
-            failure = _copy(pointer(source, np.int64), start * row, count * row, target, size, advising, system, state)
-            if failure:
-                return failure
-        elif not advising:
-            _generate(target, size, count * row, start, source - CONSTANT)
+            if not some or (advising and path):
+                pass
+            elif advising:
+                _advise(place, some * abs(width), system)
+            elif not path:
+                _convert(target, size, place, width, some, large)
+            elif not _read(path, entry // 4 % _FILES, place, width, some, target, size, system, state):
+                return int(path)
+            position, count, target, entry = position + some, count - some, target + some * size, entry + 4
     if not advising:
         _generate(out + filled * row * size, size, (end - filled) * row, pad, 0)
     return 0
 
 
 @inlined
-def _copy(
-    table: Any, position: int, count: int, target: int, size: int, advising: bool, system: Any, state: int
-) -> int:
-    """Copy one span's elements, from as many shards as it crosses."""
-    if count > table[1] - position:
-        return OUT_OF_BOUNDS
-    entry = _find(table, position)
-    while count:
-        width, some = table[entry + WIDTH], min(count, table[entry + 4 + FIRST] - position)
-        if some:
-            if width == 0 or abs(width) > size:
-                return OUT_OF_BOUNDS
-            source, path = table[entry + PLACE] + (position - table[entry + FIRST]) * abs(width), table[entry + PATH]
-            if advising:
-                if not path:
-                    _advise(source, some * abs(width), system)
-            elif not path:
-                _convert(target, size, source, width, some)
-            elif not _read(path, entry // 4 % _FILES, source, width, some, target, size, system, state):
-                return int(path)
-        position, count, target, entry = position + some, count - some, target + some * size, entry + 4
-    return 0
+def _place(table: Any, entry: int, position: int) -> Any:
+    return table[entry + PLACE] + (position - table[entry + FIRST]) * abs(table[entry + WIDTH])
 
 
 @inlined
@@ -119,9 +119,8 @@ def _find(table: Any, position: int) -> int:
 @inlined
 def _look_ahead(table: Any, position: int) -> None:
     if 0 <= position < table[1]:
-        entry = _find(table, position)
-        source = table[entry + PLACE] + (position - table[entry + FIRST]) * abs(table[entry + WIDTH])
-        for offset in range(0, _AHEAD_BYTES, _LINE):
+        source = _place(table, _find(table, position), position)
+        for offset in range(0, _AHEAD_BYTES, LINE):
             prefetch(source + offset)
 
 
@@ -151,42 +150,56 @@ def _read(
         if got <= 0:
             break
         if not direct:
-            _convert(target, size, scratch, width, got)
+            _convert(target, size, scratch, width, got, False)
         position, count, target = position + got * abs(width), count - got, target + got * size
     return count == 0
 
 
 @inlined
-def _convert(target: int, size: int, source: int, width: int, count: int) -> None:
+def _convert(target: int, size: int, source: int, width: int, count: int, large: bool) -> None:
+    """Where the output is `large`, the whole cache lines of a long span are streamed."""
+    head = tail = count
+    if large and count * size >= _LONG_SPAN:
+        head, tail = -target % LINE // size, count - (target + count * size) % LINE // size
     if abs(width) == size:
-        copy_bytes(target, source, count * size)
+        if head:
+            copy_bytes(target, source, head * size)
+        for offset in range(head * size, tail * size, LINE):
+            stream_line(pointer(target, np.uint8), pointer(source, np.uint8), offset)
+        if tail < count:
+            copy_bytes(target + tail * size, source + tail * size, (count - tail) * size)
     elif size == 8:
-        _widen(pointer(target, np.int64), source, width, count)
+        _widen(pointer(target, np.int64), source, width, (head, tail, count, LINE // 8))
     elif size == 4:
-        _widen(pointer(target, np.int32), source, width, count)
+        _widen(pointer(target, np.int32), source, width, (head, tail, count, LINE // 4))
     else:
-        _widen(pointer(target, np.int16), source, width, count)
+        _widen(pointer(target, np.int16), source, width, (head, tail, count, LINE // 2))
 
 
 @inlined
-def _widen(target: Any, source: int, width: int, count: int) -> None:
+def _widen(target: Any, source: int, width: int, cuts: tuple[int, int, int, int]) -> None:
     if width == 2:
-        _assign(target, pointer(source, np.uint16), count)
+        _assign(target, pointer(source, np.uint16), cuts)
     elif width == 1:
-        _assign(target, pointer(source, np.uint8), count)
+        _assign(target, pointer(source, np.uint8), cuts)
     elif width == 4:
-        _assign(target, pointer(source, np.uint32), count)
+        _assign(target, pointer(source, np.uint32), cuts)
     elif width == -2:
-        _assign(target, pointer(source, np.int16), count)
+        _assign(target, pointer(source, np.int16), cuts)
     elif width == -1:
-        _assign(target, pointer(source, np.int8), count)
+        _assign(target, pointer(source, np.int8), cuts)
     else:
-        _assign(target, pointer(source, np.int32), count)
+        _assign(target, pointer(source, np.int32), cuts)
 
 
 @inlined
-def _assign(target: Any, source: Any, count: int) -> None:
-    for i in range(count):
+def _assign(target: Any, source: Any, cuts: tuple[int, int, int, int]) -> None:
+    head, tail, count, lanes = cuts
+    for i in range(head):
+        target[i] = source[i]
+    for i in range(head, tail, lanes):
+        stream_line(target, source, i)
+    for i in range(tail, count):
         target[i] = source[i]
 
 

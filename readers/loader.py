@@ -11,6 +11,7 @@ import torch
 from ..format import UsageError
 from .batching import BatchSize
 from .device import Transfer
+from .epoch_hook import EpochHook
 from .options import whole_number
 from .plan import Plan
 from .prefetch import prefetched
@@ -23,15 +24,16 @@ from .spans import Epoch
 Group = tuple[list[Any], Any, list[Cursor], list[bool]]
 
 _MOST_THREADS = 4
-_GROUP_BYTES, _GROUP_BATCHES = 2**22, 32  # small batches cross the thread boundary together
+_GROUP_BYTES, _GROUP_BATCHES = 2**24, 32  # small batches cross the thread boundary together
 
 
 class Loader(Progress):
     """Loop over it for an epoch of batches. It needs no worker processes, since the gather releases the GIL.
 
-    threads: how many fill batches; by default this rank's share of the CPUs, up to 4. With 0, the loop's own does.
-    prefetch: how many batches, or groups of small ones, are read ahead; by default one more than the threads.
-    transform: a function of each batch, run in those threads, in no fixed order.
+    threads: how many fill batches beside the loop's own, which helps whenever it would otherwise wait. By default
+        the rest of this rank's share of the CPUs, from 1 to 4.
+    prefetch: how many batches, or groups of small ones, are read ahead; by default three more than the threads.
+    transform: a function of each batch, run in any of those threads, in no fixed order.
     pin_memory, device: where the tensors end up. A CUDA device implies pinning.
     `Progress` has the other options.
     """
@@ -52,6 +54,8 @@ class Loader(Progress):
     ) -> None:
         if not isinstance(reader, Reader):
             raise UsageError(f"A Loader takes a shardset reader, such as Items(path), not {reader!r:.80}.")
+        if type(reader).__getitem__ is not Reader.__getitem__:
+            raise UsageError(f"A Loader would bypass {type(reader).__name__}.__getitem__. Use transform= instead.")
         if "num_workers" in options:
             raise UsageError("A Loader has no worker processes. Leave num_workers out, or set threads=.")
         super().__init__(reader, batch_size, **options)
@@ -59,16 +63,17 @@ class Loader(Progress):
         self.prefetch = None if prefetch is None else whole_number("prefetch", prefetch)
         self.transform, self.pin_memory = transform, pin_memory
         self.device = None if device is None else torch.device(device)
+        self.sampler, self.batch_sampler = EpochHook(self), None  # what Lightning looks for
 
     def __iter__(self) -> Iterator[Any]:
         return self._run(self._produce)
 
     def _produce(self, schedule: Iterator[Steps]) -> Generator[tuple[Any, Cursor, bool], None, None]:
         transfer = Transfer(self.device, self.pin_memory)
-        threads = min(_MOST_THREADS, own_cpus()) if self.threads is None else self.threads
+        threads = max(1, min(_MOST_THREADS, own_cpus() - 1)) if self.threads is None else self.threads
         plans = (self._tasks(steps, transfer) for steps in schedule)
         inline = (task() for tasks in plans for task in tasks)
-        with closing(prefetched(plans, threads, self.prefetch or threads + 1) if threads else inline) as groups:
+        with closing(prefetched(plans, threads, self.prefetch or threads + 3) if threads else inline) as groups:
             for batches, event, cursors, fillers in groups:
                 batches.reverse()  # popping them leaves the loop with the only reference, so their buffers are reused
                 for cursor, filler in zip(cursors, fillers, strict=True):
@@ -82,7 +87,7 @@ class Loader(Progress):
         plan = self.reader.plan(steps.samples, steps.bounds, Epoch(self.seed, steps.epoch), scattered)
         count = len(steps.cursors)
         # A transform may be slow, and should keep every thread busy.
-        size = 1 if self.transform else max(1, min(_GROUP_BATCHES, _GROUP_BYTES // max(1, *plan.sizes())))
+        size = 1 if self.transform else max(1, min(count // 4, _GROUP_BATCHES, _GROUP_BYTES // max(1, *plan.sizes())))
         firsts = [*range(0, count, size), count]
         return [functools.partial(self._fill, plan, steps, a, b, transfer) for a, b in itertools.pairwise(firsts)]
 

@@ -5,51 +5,77 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
+Task = Callable[[], T]
 _NAME = "shardset-loader"
 
 
-def prefetched(plans: Iterator[list[Callable[[], T]]], threads: int, depth: int) -> Generator[T, None, None]:
+def prefetched(plans: Iterator[list[Task[T]]], threads: int, depth: int) -> Generator[T, None, None]:
     """The results of every task of every plan, in order, with up to `depth` tasks under way.
 
     One more thread prepares the next plan. An error comes out at its own place in the order.
     """
-    planner, workers = ThreadPoolExecutor(1, _NAME), ThreadPoolExecutor(threads, _NAME)
-    waiting: deque[Callable[[], T]] = deque()
-    running: deque[Future[T]] = deque()
-    upcoming: Future[list[Callable[[], T]] | None] | None = None
-    process = os.getpid()
-
-    def top_up(needed: bool) -> bool:
-        """Wait for a plan only when there is nothing else to give the loop. Returns whether there is anything."""
-        nonlocal upcoming
-        while len(running) < depth:
-            if waiting:
-                running.append(workers.submit(waiting.popleft()))
-            elif upcoming is not None and ((needed and not running) or (upcoming.done() and not upcoming.exception())):
-                tasks = upcoming.result()
-                waiting.extend(tasks or ())
-                upcoming = None if tasks is None else planner.submit(next, plans, None)
-            else:
-                break
-        return bool(running)
-
+    pipeline, process = _Pipeline(plans, threads, depth), os.getpid()
     try:
-        waiting.extend(next(plans, ()))  # here, so that the first batch has no thread to wait for
-        if waiting:
-            first = waiting.popleft()()
-            upcoming = planner.submit(next, plans, None)
-            top_up(needed=False)
-            yield first
-            del first
-        while top_up(needed=True):
-            result = running.popleft().result()
-            top_up(needed=False)
-            yield result
+        while pipeline.top_up(needed=True):
+            yield pipeline.take()
     finally:
         if os.getpid() == process:  # a forked child has none of the threads, and may have their locks
-            for pool in (planner, workers):
-                # The garbage collector can close this generator in one of its own threads, which can't join itself.
-                pool.shutdown(wait=not threading.current_thread().name.startswith(_NAME), cancel_futures=True)
+            pipeline.close()
+
+
+class _Pipeline(Generic[T]):
+    def __init__(self, plans: Iterator[list[Task[T]]], threads: int, depth: int) -> None:
+        self._plans, self._depth = plans, depth
+        self._planner, self._workers = ThreadPoolExecutor(1, _NAME), ThreadPoolExecutor(threads, _NAME)
+        self._waiting = deque(next(plans, ()))  # planned here, so that the first batch has no thread to wait for
+        self._running: deque[tuple[Future[T], Task[T]]] = deque()
+        self._upcoming: Future[list[Task[T]] | None] | None = None
+        if self._waiting:
+            first = self._waiting.popleft()
+            self._running.append((_run_now(first), first))
+            self._upcoming = self._planner.submit(next, plans, None)
+
+    def top_up(self, needed: bool) -> bool:
+        """Start tasks, waiting for a plan only if one is `needed` and none is running. Returns whether any is."""
+        while len(self._running) < self._depth:
+            plan = self._upcoming
+            if self._waiting:
+                task = self._waiting.popleft()
+                self._running.append((self._workers.submit(task), task))
+            elif plan is not None and ((needed and not self._running) or (plan.done() and not plan.exception())):
+                tasks = plan.result()
+                self._waiting.extend(tasks or ())
+                self._upcoming = None if tasks is None else self._planner.submit(next, self._plans, None)
+            else:
+                break
+        return bool(self._running)
+
+    def take(self) -> T:
+        """The next result. Rather than sleep until it is ready, the loop's thread does tasks that none has begun."""
+        for number in range(len(self._running)):
+            if self._running[0][0].done():
+                break
+            future, task = self._running[number]
+            if future.cancel():
+                self._running[number] = _run_now(task), task
+        result = self._running.popleft()[0].result()
+        self.top_up(needed=False)
+        return result
+
+    def close(self) -> None:
+        # The garbage collector can close the loop in one of these threads, which can't wait for itself.
+        wait = not threading.current_thread().name.startswith(_NAME)
+        for pool in (self._planner, self._workers):
+            pool.shutdown(wait, cancel_futures=True)
+
+
+def _run_now(task: Task[T]) -> Future[T]:
+    future: Future[T] = Future()
+    try:
+        future.set_result(task())
+    except Exception as error:
+        future.set_exception(error)
+    return future

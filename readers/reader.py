@@ -1,12 +1,13 @@
 """What every reader can do, once it says how many samples it has and which spans they are."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from ..format import UsageError
 from ..format.dtypes import Ints
@@ -27,6 +28,10 @@ class Reader(Dataset[Any], ABC):
     gather: Gather
     bare = False  # whether samples and batches are the one key's value, not a dict
     plain_samples = False  # whether a sample has Python numbers for scalars, and no key for an absent value
+
+    def __init_subclass__(cls) -> None:
+        if "__getitem__" in vars(cls) and "__getitems__" not in vars(cls):
+            cls.__getitems__ = None  # type: ignore[assignment]  # or a DataLoader would bypass the subclass's method
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -58,6 +63,8 @@ class Reader(Dataset[Any], ABC):
 
     def __getitems__(self, indices: Any) -> list[Any]:
         """The stock DataLoader's way to get a list of samples. One gather reads them all."""
+        if single.next_collate_fn(sys._getframe(1)) in (default_collate, self.collate):
+            return [single.Collated(self[indices])]
         return self._samples(*self._request(indices))
 
     def __iter__(self) -> Iterator[Any]:
@@ -69,6 +76,8 @@ class Reader(Dataset[Any], ABC):
             raise UsageError("collate takes a list of samples. A DataLoader with batch_size=None needs no collate_fn.")
         if not samples:
             return self[[]]
+        if isinstance(samples[0], single.Collated):
+            return samples[0].batch
         if self.bare:
             [(key, output)] = self.outputs.items()
             tensors = isinstance(samples[0], torch.Tensor)

@@ -1,6 +1,8 @@
 """Single samples: cutting a batch into them, and collating them into the batch that the gather would have made."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -23,8 +25,25 @@ class Sample(dict[str, Any]):
         return dict, (dict(self),)
 
 
+@dataclass
+class Collated:
+    """Stands in for a batch's samples where cutting it up would only be undone."""
+
+    batch: Any
+
+
 # The extension point that the documentation of `default_collate` names.
 default_collate_fn_map[Sample] = lambda samples, collate_fn_map: samples[0].collate(samples)
+default_collate_fn_map[Collated] = lambda samples, collate_fn_map: samples[0].batch
+
+
+def next_collate_fn(caller: FrameType) -> Any:
+    """What a DataLoader will do with the samples that it is asking for; None for any other caller.
+
+    torch tells a dataset nothing of this. If its fetcher changes, samples are simply cut and collated again.
+    """
+    is_fetcher = caller.f_globals.get("__name__") == "torch.utils.data._utils.fetch"
+    return getattr(caller.f_locals.get("self"), "collate_fn", None) if is_fetcher else None
 
 
 def split(value: Any, output: Output, spans: Spans, count: int) -> list[Any]:
@@ -37,6 +56,8 @@ def split(value: Any, output: Output, spans: Spans, count: int) -> list[Any]:
         return [cumulative(lengths) for lengths in np.split(np.diff(array), ends)[:-1]]
     if not any(isinstance(extent, np.ndarray) for extent in spans.extent):
         return [to_tensor(array[number, ...]) for number in range(count)]
+    if len(spans.extent) == 1 and not output.left:
+        return [to_tensor(array[n, :extent]) for n, extent in enumerate(spread(spans.extent[0], count).tolist())]
     extents = zip(*(spread(extent, count).tolist() for extent in spans.extent), strict=True)
     corners = (entry[_corner(output, entry.shape, extent)] for entry, extent in zip(array, extents, strict=True))
     return [to_tensor(np.ascontiguousarray(corner)) for corner in corners]

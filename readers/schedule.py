@@ -13,7 +13,7 @@ from .batching import EqualBatches, PlannedBatches
 
 Batches = EqualBatches | PlannedBatches
 
-_FIRST_STEPS, _MOST_STEPS, _MOST_SAMPLES = 4, 256, 2**17
+_MOST_STEPS, _MOST_SAMPLES = 256, 2**17
 
 
 class Cursor(NamedTuple):
@@ -44,8 +44,8 @@ class Schedule:
     even: bool
 
     def steps(self, cursor: Cursor, end: int | None) -> Iterator[Steps]:
-        """This rank's steps from `cursor` up to epoch `end`, a few at first and then many at a time."""
-        count = _FIRST_STEPS
+        """This rank's steps from `cursor` up to epoch `end`, one at first and then many at a time."""
+        count = 1
         while end is None or cursor.epoch < end:
             epoch, batches = cursor.epoch, self.batches_of(cursor.epoch)
             while cursor.epoch == epoch:
@@ -56,7 +56,7 @@ class Schedule:
                 if steps.cursors:
                     yield steps
                     count = max(
-                        1, min(4 * count, _MOST_STEPS, _MOST_SAMPLES * len(steps.cursors) // len(steps.samples))
+                        1, min(8 * count, _MOST_STEPS, _MOST_SAMPLES * len(steps.cursors) // len(steps.samples))
                     )
                 elif end is None and batches.size <= self.rank:
                     raise UsageError(f"With even=False, an epoch of {batches.size:,} has nothing for rank {self.rank}.")

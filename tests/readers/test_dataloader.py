@@ -10,7 +10,7 @@ from datasets_made import assert_same, write
 from torch.utils.data import DataLoader, IterableDataset
 
 from shardset.format import UsageError
-from shardset.readers import Crops, Items, Loader, Sampler
+from shardset.readers import Crops, Items, Loader, Sampler, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*multi-threaded")
 WORKERS = [{}, *({"num_workers": 2, "multiprocessing_context": method} for method in ("fork", "spawn"))]
@@ -42,10 +42,10 @@ def test_by_single_samples_pads_with_no_collate_fn(store, workers):
 
 
 def test_a_collate_fn_may_change_the_samples(store):
-    def collate(samples):
-        for sample in samples:
+    def collate(batch):
+        for sample in batch:
             sample.update(x=sample["x"][:3], n=sample["n"] / 2, new=1)
-        return torch.utils.data.default_collate(samples)
+        return torch.utils.data.default_collate(batch)
 
     batch = next(iter(DataLoader(Items(store), 2, collate_fn=collate)))
     assert {k: v.tolist() for k, v in batch.items()} == {"x": [[0, 1, 2]] * 2, "n": [0, 0.5], "new": [1, 1]}
@@ -72,6 +72,23 @@ def test_carrying_on_after_a_break_under_workers_is_refused(store):
         next(iter(sampler))
     sampler.set_epoch(0)
     assert len(list(stock)) == 15
+
+
+def test_a_subclass_is_never_bypassed(store):
+    class Doubled(Items):
+        def __getitem__(self, index):
+            return super().__getitem__(index)["n"] * 2
+
+    assert next(iter(DataLoader(Doubled(store), 3))).tolist() == [0, 2, 4]
+    with pytest.raises(UsageError, match="transform="):
+        Loader(Doubled(store), 3)
+
+
+def test_the_stock_collate_gets_a_batch_that_was_never_cut_up(store, monkeypatch):
+    monkeypatch.setattr(samples, "split", None)
+    reader = Items(store, fields="x", bare=True)
+    for collate_fn in (None, reader.collate):
+        assert torch.equal(next(iter(DataLoader(reader, 3, collate_fn=collate_fn))), reader[:3])
 
 
 def test_a_sampler_of_batches_is_not_batched_again(store):
