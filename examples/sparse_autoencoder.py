@@ -26,7 +26,7 @@ OPENINGS = [
     "The function returns an error when",
     "Long before the railway came,",
 ]
-TEXTS_PER_OPENING, NEW_TOKENS = 32, 48
+TEXTS_PER_OPENING, NEW_TOKENS = 32, 32
 FEATURES, ACTIVE, BATCH_SIZE, EPOCHS = 1536, 32, 256, 8
 
 
