@@ -1,6 +1,6 @@
-"""Times `shardset convert` and `verify` against a baseline for each kind, and watches their private memory.
+"""Times `shardset convert` against a baseline for each kind, and watches its private memory.
 
-    python benchmarks/conversion.py SCRATCH [CASE...] [--repeat N] [--keep]
+    python benchmarks/conversion.py SCRATCH [CASE...] [--repeat N] [--keep] [--verify]
 
 Needs Linux, psutil, and room in SCRATCH for twice the largest case. Sources are read from the page cache, for the
 baseline too. Every time is that of a whole command, start-up and the final fsync included.
@@ -163,7 +163,7 @@ def clear(folder):
     os.sync()
 
 
-def measure(name, source, dest, repeat):
+def measure(name, source, dest, repeat, verify):
     runs = []
     for _ in range(repeat):
         clear(dest)
@@ -172,10 +172,9 @@ def measure(name, source, dest, repeat):
         runs.append((baseline, *command("convert", source, "-o", dest)))
     baselines, times, peaks = zip(*runs, strict=True)
     baseline, seconds = statistics.median(baselines), statistics.median(times)
-    verifying, verify_peak = command("verify", dest)
     size = sum(path.stat().st_size for path in source.iterdir())
     cells = [name, f"{size / 1e6:,.0f} MB", f"{baseline:.1f} s", f"{seconds:.1f} s", f"{baseline / seconds:.2f}"]
-    cells += [f"{max(peaks) / 1e6:.0f} MB", f"{verifying:.1f} s", f"{verify_peak / 1e6:.0f} MB"]
+    cells += [f"{max(peaks) / 1e6:.0f} MB", f"{command('verify', dest)[0]:.1f} s" if verify else ""]
     print(f"| {' | '.join(cells)} |", flush=True)
     clear(dest)
 
@@ -186,15 +185,16 @@ def main():
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--repeat", type=int, default=3, help="runs to take the median of; 0 only writes sources")
     parser.add_argument("--keep", action="store_true", help="keep the sources for another run")
+    parser.add_argument("--verify", action="store_true", help="time `shardset verify` too")
     options = parser.parse_args()
     options.scratch.mkdir(parents=True, exist_ok=True)
-    print("| case | source | baseline | convert | baseline / convert | memory | verify | memory |\n" + "|---" * 8 + "|")
+    print("| case | source | baseline | convert | baseline / convert | memory | verify |\n" + "|---" * 7 + "|")
     for name in options.cases or CASES:
         source = options.scratch / name
         if not source.exists():
             CASES[name][0](source)
         if options.repeat:
-            measure(name, source, options.scratch / "converted", options.repeat)
+            measure(name, source, options.scratch / "converted", options.repeat, options.verify)
         if not options.keep:
             clear(source)
 

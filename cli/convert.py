@@ -30,7 +30,7 @@ _PRESETS = (
     (None, "sequence mask", "sft({}, max_len=1024)"),
     (None, "sequence", "seq({}, max_len=1024)"),
 )
-Workers = Annotated[int | None, Option(metavar="N", help="Local processes. The default is one for each core.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Local processes. The default uses every core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster that shares this file system.")]
 
 

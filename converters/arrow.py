@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..format import ShardsetError
 from .extras import extra
 from .limits import check_depth, check_fields
 from .mapping import starts_with
 from .names import check_series, series
-from .source import Batch, Piece, Source
+from .source import Batch, Piece, Source, entries
 
 PARQUET = b"PAR1"
 ARROW_FILE = b"ARROW1"
@@ -128,7 +126,7 @@ def _as_values(column: Any) -> tuple[Any, Any]:
     if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type):
         return column.cast(pa.string()).to_pylist(), None
     if column.null_count:
-        rows = _each_row(*_as_values(column.drop_null())) if column.null_count < len(column) else iter(())
+        rows = entries(*_as_values(column.drop_null())) if column.null_count < len(column) else iter(())
         return [next(rows) if valid else None for valid in column.is_valid().to_pylist()], None
     if (array := _regular(column)) is not None:
         return array, None
@@ -138,10 +136,6 @@ def _as_values(column: Any) -> tuple[Any, Any]:
         return array, column.value_lengths().to_numpy()
     rows = (_regular(row.values) for row in column)
     return [row.as_py() if array is None else array for row, array in zip(column, rows, strict=True)], None
-
-
-def _each_row(values: Any, lengths: Any) -> Iterator[Any]:
-    return iter(values if lengths is None else np.split(values, lengths.cumsum()[:-1]))
 
 
 def _is_list(column: Any) -> bool:

@@ -57,6 +57,8 @@ class Comparison:
             raise self._differs(item, field.name, f"only the {'dataset' if value is None else 'source'} has a value")
         if value is None:
             return
+        if field.kind == "json" and isinstance(value, np.ndarray) and value.shape == (0,):
+            value = []
         kind, array = to_array(value, field.kind)
         if kind != "array" or field.kind != "array":
             if kind != field.kind or to_array(field.read(item), kind)[1].tobytes() != array.tobytes():

@@ -16,7 +16,7 @@ from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t
 from ..format import ShardsetError
 from .limits import check_depth, check_fields, check_shape
 from .mapping import mapped, scratch
-from .nested import as_json, plain
+from .nested import as_metadata, plain
 
 METADATA_CACHE_BYTES = 1 << 20
 _NUMBER = re.compile(rb"0|[1-9][0-9]{0,17}")
@@ -63,7 +63,7 @@ class Hdf5File:
         return present, count
 
     def attributes(self) -> dict[str, Any]:
-        return {key: as_json(_decoded(value)) for key, value in self.file.attrs.items()}
+        return {key: as_metadata(_decoded(value)) for key, value in self.file.attrs.items()}
 
     def item(self, number: int) -> dict[str, Any]:
         """The item's datasets by their path in its group, and any attributes as `meta/<path>@<name>`."""

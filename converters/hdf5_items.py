@@ -9,7 +9,7 @@ from ..format import ShardsetError
 from . import pickles
 from .limits import check_expansion
 from .mapping import starts_with
-from .nested import as_json, plain
+from .nested import as_metadata, plain
 from .npy_files import load_npy
 from .source import Item, Piece, Source, reading
 
@@ -82,4 +82,4 @@ def _meta(path: Path, *version: int) -> tuple[dict[str, Any], dict[str, Any]]:
     if type(meta) is not dict:
         raise ShardsetError(f"it holds a {type(meta).__name__}, not a dict of per-item lists.")
     lists = {key: value for key, value in meta.items() if type(value) in (list, tuple) or getattr(value, "shape", None)}
-    return lists, {key: as_json(value) for key, value in meta.items() if key not in lists}
+    return lists, {key: as_metadata(value) for key, value in meta.items() if key not in lists}

@@ -1,5 +1,6 @@
 """The natural meaning of an unpickled value: containers of arrays become named fields, and lists become items."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,33 +27,43 @@ def fields_of(value: Any, bare_name: str) -> dict[str, Any]:
 
 def _leaves(value: Any, name: str | None, depth: int) -> Iterator[tuple[str | None, Any]]:
     check_depth(depth)
-    if type(value) is dict and (value or name is None):
-        children = iter(value.items())
-    elif type(value) in (list, tuple) and any(type(child) is np.ndarray for child in value):
-        children = ((str(place), child) for place, child in enumerate(value))
-    else:
-        yield name, plain(value)
-        return
-    for key, child in children:
+    if type(value) is not dict or (name is not None and not value):
+        try:
+            yield name, plain(value)
+            return
+        except _HoldsArray:
+            value = {str(place): child for place, child in enumerate(value)}
+    for key, child in value.items():
         yield from _leaves(child, key if name is None else f"{name}/{key}", depth + 1)
+
+
+class _HoldsArray(ShardsetError):
+    """JSON would lose an array's type."""
 
 
 def plain(value: Any) -> Any:
     """The value as the Writer takes it: an array of numbers, a number, text, bytes, or lists and dicts for JSON."""
-    if type(value) is memoryview:
+    if type(value) in (memoryview, bytes):
         return bytes(value)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist() if value.dtype.kind in "SU" else value
     if type(value) in (list, tuple) and set(map(type, value)) <= _NUMBERS:
         return list(value)
-    return as_json(value)
+    return _as_json(value, arrays=False)
 
 
-def as_json(value: Any) -> Any:
+def as_metadata(value: Any) -> Any:
+    """As strict JSON, in which arrays are lists, and NaN and the infinities are text."""
+    return json.loads(json.dumps(_as_json(value, arrays=True)), parse_constant=str)
+
+
+def _as_json(value: Any, arrays: bool) -> Any:
     budget = MAX_JSON_VALUES
 
     def copy(node: Any, depth: int) -> Any:
         nonlocal budget
+        if type(node) is np.ndarray and not arrays:
+            raise _HoldsArray("a list holds arrays where one value is expected.")
         budget -= 1 + (len(node) // 256 if type(node) is str else getattr(node, "size", 0))
         check_depth(depth)
         if budget < 0:
@@ -64,10 +75,10 @@ def as_json(value: Any) -> Any:
         if type(node) is dict:
             return {key: copy(child, depth + 1) for key, child in node.items()}
         if isinstance(node, np.ndarray | np.generic):
-            return node.tolist()
+            return copy(node.tolist(), depth)
         if isinstance(node, np.dtype):
             return node.name
-        raise ShardsetError(f"it holds a value of type {type(node).__name__}, where only data can be stored.")
+        raise ShardsetError(f"it holds a value of type {type(node).__name__} where that can't be stored.")
 
     return copy(value, 0)
 
@@ -101,7 +112,7 @@ def _stacked(entries: list[Any]) -> Batch | None:
         return None
     values, lengths = {}, {}
     for name, first in dicts[0].items():
-        column = [each.get(name) for each in dicts]
+        column: list[Any] = [each.get(name) for each in dicts]
         if set(map(type, column)) != {np.ndarray} or first.dtype.kind in "SU":
             return None
         if sum(array.nbytes for array in column) * len(dicts[0]) > STACKED_BYTES:

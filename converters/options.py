@@ -8,7 +8,7 @@ import msgspec
 from ..format import ShardsetError, UsageError
 from ..format.dtypes import as_dtype
 from ..format.errors import suggest
-from .source import Batch, Item
+from .source import Batch, Item, entries
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,6 +50,12 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         return {self.rename.get(name, name): dtype for name, dtype in self.cast.items() if self.keeps(name)}
 
     def apply(self, item: Item) -> Item:
+        """The item as it is stored."""
+        if "json" in self.cast.values():
+            item = {name: _listed(value) if self.cast.get(name) == "json" else value for name, value in item.items()}
+        return self._named(item)
+
+    def _named(self, item: Item) -> Item:
         if self.fields is None and not self.rename:
             return item
         kept = [name for name in item if self.keeps(name)]
@@ -66,7 +72,10 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ShardsetError(
                 f"its values have different numbers of items: {kept}. Pick those that belong together with --fields."
             )
-        return Batch(self.apply(batch.values), self.apply(batch.lengths)), max(kept.values(), default=0)
+        values, lengths = dict(batch.values), dict(batch.lengths)
+        for name in [name for name in values if self.cast.get(name) == "json"]:
+            values[name] = list(map(_listed, entries(values[name], lengths.pop(name, None))))
+        return Batch(self._named(values), self._named(lengths)), max(kept.values(), default=0)
 
     def check_names(self, found: Collection[str]) -> None:
         """Refuses an option about a field that the sources don't have."""
@@ -74,4 +83,8 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
             for name in names:
                 if name not in found:
                     raise UsageError(f"{option}: the sources have no field {name!r}.{suggest(name, found)}")
-        self.apply(dict.fromkeys(found))
+        self._named(dict.fromkeys(found))
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -44,8 +44,6 @@ def load_in_runs(path: Path, *, values: bool = True, checksums: bool = True) -> 
         return
     unpickler.shortcut = ArrayDicts(unpickler)
     yield from unpickler.runs()
-    if type(unpickler.stack[0]) is not list:
-        raise ShardsetError("the pickle is damaged, or is followed by a second one.")
     _check_end(data, unpickler.position)
 
 

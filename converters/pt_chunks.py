@@ -1,6 +1,6 @@
 """`<block>_<first>_<last>.pt`: chunks of activations from `torch.save`, with one prompt to an item."""
 
-import glob
+import functools
 import math
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ from ..format import ShardsetError
 from . import pickles
 from .mapping import starts_with
 from .names import by_number
-from .nested import as_json, entries_of, fields_of
+from .nested import as_metadata, entries_of, fields_of
 from .source import Batch, Item, Piece, Source
 
 FIELD = "activations"
@@ -76,11 +76,20 @@ def _prompts(path: Path) -> tuple[int, int] | None:
 
 
 def _block_of_unnumbered(path: Path) -> str:
-    """`layers.1_extra.pt` joins the chunks of `layers.1` beside it, and `part_3.pt` joins `part_4.pt`."""
-    head, separator, _ = path.stem.rpartition("_")
-    if separator and any(path.parent.glob(f"{glob.escape(head)}_[0-9]*_[0-9]*")):
+    """`layers.1_extra.pt` joins the chunks of `layers.1` beside it, and `part_3.pt` joins `part_4.pt`.
+
+    Any other name is a block of its own, since `layer_3.pt` and `layer_4.pt` must not be mixed.
+    """
+    head = path.stem.rpartition("_")[0]
+    if head and head in _blocks_in(path.parent, path.parent.stat().st_mtime_ns):
         return head
-    return re.sub(r"(^|[-_])[0-9]+$", "", path.stem)
+    counted = re.fullmatch(r"(|.*(?:chunk|part|shard|batch))[-_]?[0-9]+", path.stem)
+    return counted[1] if counted else path.stem
+
+
+@functools.lru_cache(maxsize=1)
+def _blocks_in(folder: Path, version: int) -> set[str]:
+    return {match[1] for path in folder.iterdir() if (match := _NAME.fullmatch(path.stem))}
 
 
 def _tensors(value: Any) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
@@ -89,7 +98,7 @@ def _tensors(value: Any) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     tensors = {name: leaf for name, leaf in fields.items() if isinstance(leaf, np.ndarray) and leaf.ndim}
     if not tensors:
         raise ShardsetError("it holds no tensor with an axis, so it is not a chunk of activations.")
-    others = {name: as_json(leaf) for name, leaf in fields.items() if name not in tensors}
+    others = {name: as_metadata(leaf) for name, leaf in fields.items() if name not in tensors}
     metadata: dict[str, Any] = {"values": others} if others else {}
     if len(tensors) == 1:
         ((key, tensor),) = tensors.items()

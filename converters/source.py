@@ -1,5 +1,6 @@
 """What a kind of source file has to provide. The job adds workers, resuming, options and verification."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -85,6 +86,15 @@ class Source(ABC):
     def review(self, paths: Sequence[Path]) -> Iterable[str]:
         """Checks a dataset's files as a whole, unless the user listed them, and returns notes for the summary."""
         return ()
+
+
+def entries(values: Any, lengths: NDArray[Any] | None) -> Iterator[Any]:
+    """Each item's value, from one field of a Batch."""
+    if lengths is None:
+        yield from values
+    else:
+        ends = itertools.accumulate(map(int, lengths), initial=0)
+        yield from (values[start:stop] for start, stop in itertools.pairwise(ends))
 
 
 def stream_piece(path: Path, item: Item) -> Piece:

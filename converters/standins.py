@@ -124,6 +124,7 @@ NAMES: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v2": _tensor_v2,
     "torch._utils._rebuild_tensor_v3": _tensor_v3,
     "torch._utils._rebuild_parameter": lambda tensor, grad, hooks: tensor,
+    "torch.device": lambda kind, *index: "".join([kind, *(f":{number:d}" for number in index)]),
     "torch.Size": lambda sizes: sizes,
     "torch.storage.UntypedStorage": np.dtype("uint8"),
     **{f"torch.{name}Storage": np.dtype(spec) for name, spec in _STORAGE_TYPES.items()},

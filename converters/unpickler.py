@@ -64,6 +64,9 @@ class Unpickler:
         for _ in self._run():
             yield self.stack[0].copy()
             self.stack[0].clear()
+        if type(self.stack[0]) is not list:
+            raise ShardsetError("the pickle is damaged: it starts as a list, and ends as something else.")
+        yield self.stack[0]
 
     def _run(self) -> Iterator[None]:
         """Interprets the pickle, pausing each time its outermost list has grown."""

@@ -17,6 +17,7 @@ from .planning import Input
 from .source import Source
 
 WORKER_BYTES = 512 << 20
+MOST_BY_DEFAULT = 32
 SHORT_COPY_BYTES = 8 << 30
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ class Workers:
     count: int | None = None
     executor: Executor | None = None
     scheduler: str | None = None
+    per_core: int = 1
     threads: bool = False
 
     def __post_init__(self) -> None:
@@ -35,10 +37,10 @@ class Workers:
             raise UsageError(f"--workers is a number above 0, not {self.count}.")
 
     def suited_to(self, source: Source, inputs: Sequence[Input]) -> "Workers":
-        """Starting processes takes as long as copying half a gigabyte, so by default a short copy runs on threads."""
-        copy = source.only_copies and all(each.piece.count is not None for each in inputs)
-        short = sum(each.size for each in inputs) < SHORT_COPY_BYTES
-        return replace(self, threads=copy and short and self.count is None)
+        """A copy waits for the disk half of the time, and a short one would be slowed by starting processes."""
+        if self.count or not source.only_copies or any(each.piece.count is None for each in inputs):
+            return self
+        return replace(self, per_core=2, threads=sum(each.size for each in inputs) < SHORT_COPY_BYTES)
 
     def run(self, calls: Sequence[Callable[[], T]], done: Callable[[int, T], None]) -> None:
         """Calls `done` with each call's number and result as it ends. The first error stops the rest."""
@@ -63,7 +65,7 @@ class Workers:
     @contextmanager
     def _executor(self, calls: int) -> Iterator[Executor | None]:
         fitting = cache_room() // WORKER_BYTES or usable_cpus()
-        count = min(calls, self.count or min(usable_cpus(), fitting))
+        count = min(calls, self.count or min(self.per_core * usable_cpus(), fitting, MOST_BY_DEFAULT))
         if self.scheduler is not None:
             with _cluster(self.scheduler) as executor:
                 yield executor

@@ -47,6 +47,12 @@ def test_every_value_that_the_builder_can_write(old, new):
     assert_items(converted(old, new), [item | {"raw": b"\xff", "fixed": ["ab"]}])
 
 
+def test_an_empty_list_among_lists_of_text(old, new):
+    items = [{"words": []}, {"words": ["a"]}, {"words": []}]
+    hdf5_items(old, items)
+    assert_items(converted(old, new), items)
+
+
 def test_compressed_datasets_and_a_user_block(old, new):
     with h5py.File(old / "train.data", "w", userblock_size=512) as file:
         file.create_dataset("0/a", data=np.arange(99), compression="gzip", shuffle=True)

@@ -24,6 +24,12 @@ def test_fields_rename_and_cast(old, new):
     assert_items(store, [{"ids": np.int16([5, 0, 300]), "score": np.float32([0.1, 0.2, 1e6])}])
 
 
+def test_a_cast_to_json_takes_any_mixture(old, new):
+    zst_pickle(old, [{"a": np.arange(2)}, {"a": np.ones(1)[:0].astype(int)}])
+    zst_pickle(old, [{"a": "text"}, {"a": np.float32([1.5])}], shard=1)
+    assert_items(converted(old, new, cast={"a": "json"}), [{"a": value} for value in ([0, 1], [], "text", [1.5])])
+
+
 def test_items_without_any_chosen_field_keep_their_places(old, new):
     zst_pickle(old, [{"a": np.ones(1)}] * 2)
     zst_pickle(old, [{"b": np.ones(1)}], shard=1)

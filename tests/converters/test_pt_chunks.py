@@ -97,11 +97,17 @@ def test_runs_merge_by_range_then_path_and_names_without_numbers_go_last(old, ne
     assert list(Store(new).attachments) == ["2024-05-01 09:30:00/metadata_2_5.json"]
 
 
+def test_a_single_number_is_a_counter_only_after_a_word_for_one(old, new):
+    for name in ("chunk_1", "chunk_2", "layer_1", "layer_2"):
+        torch.save(CUBE, old / f"{name}.pt")
+    assert {each.name: each.items for each in convert(old, new).datasets} == {"chunk": 8, "layer_1": 4, "layer_2": 4}
+
+
 def test_one_tensor_in_a_dict_keeps_the_rest_as_metadata(old, new):
-    torch.save({"hidden": CUBE, "layer": 3, "prompts": ["a", "b"], "scale": torch.tensor(0.5)}, old / "a.pt")
+    torch.save({"hidden": CUBE, "on": CUBE.device, "prompts": ["a"], "loss": torch.tensor(torch.nan)}, old / "a.pt")
     store = converted(old, new)
     assert_items(store, prompts(CUBE))
-    values = {"layer": 3, "prompts": ["a", "b"], "scale": 0.5}
+    values = {"on": "cpu", "prompts": ["a"], "loss": "NaN"}
     assert store.parts[0].metadata == {"shape": [4, 5, 6], "key": "hidden", "values": values}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import zstandard
-from conversion_checks import refused
+from conversion_checks import converted, refused
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -81,6 +81,11 @@ def test_no_container_runs_code(old, new, name, write):
     assert not (old / "ran").exists()
 
 
+def test_an_empty_list_whose_memo_index_looks_like_appends(old, new):
+    (old / "a.pkl").write_bytes(b"\x80\x02]qe.")
+    assert len(converted(old, new)) == 0
+
+
 @pytest.mark.parametrize("name", ["a.pkl", "a.npy"])
 def test_object_arrays_are_refused(old, new, name):
     array = np.array([Calls(os.mkdir, str(old / "ran"))])
@@ -110,6 +115,7 @@ def view(offset, shape, strides, count=4):
         (pickle.dumps(nested(20, 9, lambda values: dict(enumerate(values)))), "more than 4,096 fields"),
         (b"\x80\x04}\x94\x8c\x01ah\x00s.", "contain themselves"),
         (b"\x80\x04})" + b"\x85" * 100_000 + b"Ns.", "key of type tuple"),
+        (b"\x80\x02](Ne\x85qe.", "ends as something else"),
         (pickle.dumps({1: 0, "1": 0}), "two keys with the same name"),
         (pickle.dumps({"a/b": 0, "a": {"b": 0}}), "both become the field 'a/b'"),
         (b"\x80\x04\x8e" + (2**60).to_bytes(8, "little") + b".", "cut short"),
