@@ -7,7 +7,8 @@ import numpy as np
 
 from ..format import Field, ShardsetError, Store
 from ..format.dtypes import Array, as_dtype, bits, cast, is_integer
-from ..format.field import take_run
+from ..format.field import SCAN_ITEMS, take_run
+from ..format.index import ragged, repeated
 from ..format.recorder import SMALL_BYTES
 from ..format.shards import pieces
 from ..format.values import to_array
@@ -75,10 +76,12 @@ class Comparison:
                 self._check_value(field, self.item + place, None if column is None else column[place])
             return
         array = to_array(column)[1]
-        shapes = np.tile(np.array(array.shape[lengths is None :], np.int64), (count, 1))
         if lengths is not None:
-            shapes[:, 0] = lengths
-        self._check_arrays(field, self.item, shapes, array)
+            self._check_arrays(field, self.item, ragged(np.asarray(lengths), array.shape[1:], field.name)[:, 1:], array)
+            return
+        for start in range(0, count, SCAN_ITEMS):
+            run = array[start : start + SCAN_ITEMS]
+            self._check_arrays(field, self.item + start, repeated(run.shape[1:], len(run)), run)
 
     def _check_arrays(self, field: Field, first: int, shapes: Array, array: Array) -> None:
         items = np.arange(first, first + len(shapes))

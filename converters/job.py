@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -93,7 +94,11 @@ def estimate(target: Target) -> Summary:
     size = sum(shard.count * DTYPES[shard.dtype].itemsize for shard in shards) * target.plan.size // max(first.size, 1)
     counts = [1 if each.piece.stream else each.piece.count for each in inputs]
     known = None not in counts and task.options.split_after is None
-    return summarize(target.plan, target.path, store, sum(filter(None, counts)) if known else None, size)
+    summary = summarize(target.plan, target.path, store, sum(filter(None, counts)) if known else None, size)
+    if not first.piece.stream:
+        return summary
+    # The length of a stream's sample says nothing about the dataset.
+    return replace(summary, fields={name: re.sub(r"\[[0-9]+", "[*", text) for name, text in summary.fields.items()})
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Maps a .npy file, once its header and its size agree."""
 
 import math
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +33,7 @@ def load_npy(path: Path) -> NDArray[Any]:
 
 
 def _header(path: Path) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
-    with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # numpy remarks on headers from Python 2, and reads them correctly.
+    with path.open("rb") as file:
         try:
             return *_HEADER_READERS[npy.read_magic(file)](file), file.tell()
         except Exception as error:  # The header is Python source, so its parser can raise almost anything.

@@ -37,7 +37,7 @@ def test_options(shardset, old, new):
     pkl_segment(old, {"a": np.arange(600) % 300, "b": np.ones(600), "c": np.ones(1)})
     options = "--from pkl-segments --fields a,b --rename a=x --cast b=bf16 --split-after 299 --shard-size 1KiB"
     code, output = shardset("convert", "old", "-o", "new", *options.split(), "--dry-run")
-    assert code == 0 and "tokens_0.pkl" in output and "b: bfloat16" in output and not new.exists()
+    assert code == 0 and "tokens_0.pkl" in output and "b: bfloat16[*]" in output and not new.exists()
     assert shardset("convert", "old", "-o", "new", *options.split())[0] == 0
     assert (len(Store(new)), [shard.count for shard in Store(new).fields["x"].values.shards]) == (2, [512, 88])
 
