@@ -11,7 +11,6 @@ from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Codegen = tuple[Any, Callable[..., Any]]
-LINE = 64  # bytes in a cache line
 _BYTES, _INT, _LONG = ir.IntType(8).as_pointer(), ir.IntType(32), ir.IntType(64)
 
 
@@ -23,23 +22,24 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
 
 
-def inlined(function: Function) -> Function:
-    """A piece of a compiled function. It is compiled and cached with its caller."""
-    return cast(Function, numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True)(function))
+def part(function: Function) -> Function:
+    """A piece of a compiled function. numba caches it with the caller, and notices edits only in that file."""
+    return cast(Function, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
 
 
-def _operation(typer: Callable[..., Codegen]) -> Callable[..., Any]:
+def operation(typer: Callable[..., Codegen]) -> Callable[..., Any]:
+    """A function for compiled code, given as its signature and a builder of its LLVM instructions."""
     return cast(Callable[..., Any], intrinsic(typer))
 
 
-@_operation
+@operation
 def pointer(typing: Any, address: Any, element: Any) -> Codegen:
     """An address as a pointer to elements of a numpy type. Nothing checks an index into it."""
     result = types.CPointer(element.dtype)
     return result(types.int64, element), lambda context, b, _, args: b.inttoptr(args[0], context.get_value_type(result))
 
 
-@_operation
+@operation
 def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Codegen:
     def build(context: Any, b: Any, _: Any, args: Any) -> None:
         cgutils.raw_memcpy(b, b.inttoptr(args[0], _BYTES), b.inttoptr(args[1], _BYTES), args[2], 1)
@@ -47,25 +47,7 @@ def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Codegen:
     return types.void(types.int64, types.int64, types.int64), build
 
 
-@_operation
-def stream_line(typing: Any, target: Any, source: Any, index: Any) -> Codegen:
-    """`target[i] = source[i]` for one aligned cache line of integers, past the caches. A `fence` publishes it."""
-
-    def build(context: Any, b: Any, _: Any, args: Any) -> None:
-        lanes = 8 * LINE // target.dtype.bitwidth
-        wide, narrow = (ir.VectorType(ir.IntType(side.dtype.bitwidth), lanes) for side in (target, source))
-        value = b.load(b.bitcast(b.gep(args[1], [args[2]]), narrow.as_pointer()), align=1)
-        if source.dtype.bitwidth < target.dtype.bitwidth:
-            value = (b.sext if source.dtype.signed else b.zext)(value, wide)
-        elif source.dtype.bitwidth > target.dtype.bitwidth:
-            value = b.trunc(value, wide)
-        store = b.store(value, b.bitcast(b.gep(args[0], [args[2]]), wide.as_pointer()), align=LINE)
-        store.set_metadata("nontemporal", b.module.add_metadata([_INT(1)]))
-
-    return types.void(target, source, types.int64), build
-
-
-@_operation
+@operation
 def fence(typing: Any) -> Codegen:
     def build(context: Any, b: Any, _: Any, args: Any) -> None:
         b.fence("seq_cst")
@@ -73,7 +55,7 @@ def fence(typing: Any) -> Codegen:
     return types.void(), build
 
 
-@_operation
+@operation
 def zero_bytes(typing: Any, target: Any, count: Any) -> Codegen:
     def build(context: Any, b: Any, _: Any, args: Any) -> None:
         cgutils.memset(b, b.inttoptr(args[0], _BYTES), args[1], 0)
@@ -81,19 +63,19 @@ def zero_bytes(typing: Any, target: Any, count: Any) -> Codegen:
     return types.void(types.int64, types.int64), build
 
 
-@_operation
+def emit_prefetch(b: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [_BYTES, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0")
+    b.call(function, [b.inttoptr(address, _BYTES), _INT(0), _INT(3), _INT(1)])
+
+
+@operation
 def prefetch(typing: Any, address: Any) -> Codegen:
     """Start loading a cache line. It never faults, whatever the address."""
-
-    def build(context: Any, b: Any, _: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [_BYTES, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0")
-        b.call(function, [b.inttoptr(args[0], _BYTES), _INT(0), _INT(3), _INT(1)])
-
-    return types.void(types.int64), build
+    return types.void(types.int64), lambda context, b, _, args: emit_prefetch(b, args[0])
 
 
-@_operation
+@operation
 def call_c(typing: Any, function: Any, a: Any, b: Any, c: Any, d: Any) -> Codegen:
     """Call a C function of up to four integers or pointers, all passed in registers, and read an int result."""
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..format.column import FIRST, PATH, PLACE, WIDTH
 from ..format.dtypes import Ints
-from .jit import LINE, call_c, compiled, copy_bytes, fence, inlined, pointer, prefetch, stream_line, zero_bytes
+from .copying import COUNT_UP, PIECE, REPEAT, copy_pieces, widen
+from .jit import call_c, compiled, fence, part, pointer
 
 CONSTANT = 1  # every element is the span's "first row"
 COUNTING = 2  # the elements count up from it
@@ -24,26 +25,27 @@ OUT_OF_BOUNDS = -1  # any other failure is the address of the path that could no
 
 _OPEN, _PREAD, _CLOSE, _MADVISE, _OPEN_FLAGS, _WILLNEED, _PAGE = range(7)  # the order of system.file_calls
 _FILES = 16  # descriptors that one call may hold
-_SCRATCH = 2**16
+_SCRATCH = 2**16  # bytes
+_QUEUE = 512 * PIECE
 _ADVICE_STEP = 2**17  # Linux cuts longer advice short
-_AHEAD, _AHEAD_BYTES = 4, 256
-_LARGE_OUTPUT, _LONG_SPAN = 2**21, 1024  # outputs that won't stay in the cache are best written past it
+_LARGE_OUTPUT = 2**21
 
 
 @compiled
 def gather(jobs: Ints, calls: Ints, advise: bool) -> int:
     """Run the jobs; with `advise`, ask the disk for all their pages first. Returns 0, or the first failure."""
-    state = np.empty(2 * _FILES + _SCRATCH // 8, np.int64)  # open paths, their descriptors, and room for pread
-    state[:_FILES] = 0
-    system, failure = pointer(calls.ctypes.data, np.int64), 0
-    total = 0
+    state = np.empty(2 * _FILES + _SCRATCH // 8 + _QUEUE, np.int64)  # open paths, their descriptors, scratch, pieces
+    for slot in range(_FILES):
+        state[slot] = 0
+    system, total, failure = pointer(calls.ctypes.data, np.int64), 0, 0
     for number in range(len(jobs)):
-        total += (jobs[number, END] - jobs[number, BEGIN]) * jobs[number, ROW] * jobs[number, ITEMSIZE]
-    large = total >= _LARGE_OUTPUT
-    for advising in (True, False):
-        for number in range(len(jobs) if advise or not advising else 0):
-            if not failure:
-                failure = _run(pointer(jobs[number].ctypes.data, np.int64), advising, large, system, state.ctypes.data)
+        job = pointer(jobs.ctypes.data + 8 * JOB_SIZE * number, np.int64)
+        total += (job[END] - job[BEGIN]) * job[ROW] * job[ITEMSIZE]
+    for turn in range(0 if advise else 1, 2):
+        for number in range(len(jobs)):
+            job = pointer(jobs.ctypes.data + 8 * JOB_SIZE * number, np.int64)
+            if not failure and job[ROW]:
+                failure = _run(job, turn == 0, total >= _LARGE_OUTPUT, system, state.ctypes.data)
     fence()
     for slot in range(_FILES):
         if state[slot]:
@@ -51,57 +53,64 @@ def gather(jobs: Ints, calls: Ints, advise: bool) -> int:
     return failure
 
 
-@inlined
+@part
 def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
+    """Turn a job's spans into pieces of memory. They are copied many at a time, so that the CPU can see ahead."""
     spans, stride, row, size = pointer(job[SPANS], np.int64), job[STRIDE], job[ROW], job[ITEMSIZE]
-    filled, end, last, out, pad, pad_only = job[BEGIN], job[END], job[TO], job[OUT], job[PAD], job[PAD_ONLY]
-    for i in range(job[FROM], last if row else 0):
-        source, start, count, at = spans[i], spans[stride + i], spans[2 * stride + i], spans[3 * stride + i]
-        if count == 0:
-            continue
-        if count < 0 or at < filled or at > end or count > end - at:
-            return OUT_OF_BOUNDS
-        if at > filled and not advising:
-            _generate(out + filled * row * size, size, (at - filled) * row, pad, 0)
-        filled, target = at + count, out + at * row * size
-        if pad_only:
-            continue
-        if source <= COUNTING:
-            if not advising:
-                _generate(target, size, count * row, start, source - CONSTANT)
-            continue
-        if i + _AHEAD < last and spans[i + _AHEAD] > COUNTING:
-            _look_ahead(pointer(spans[i + _AHEAD], np.int64), spans[stride + i + _AHEAD] * row)
-        table, position, count = pointer(source, np.int64), start * row, count * row
-        # A column holds under 2**53 elements, so a product that passes the test in floats has not wrapped.
-        if start < 0 or float(start) * float(row) > 2.0**53 or count > table[1] - position:
-            return OUT_OF_BOUNDS
-        entry = _find(table, position)
-        while count:  # once for each shard that the span crosses
-            width, some = table[entry + WIDTH], min(count, table[entry + 4 + FIRST] - position)
-            place, path = _place(table, entry, position), table[entry + PATH]
-            if some and not 0 < abs(width) <= size:
+    out, filled, end, i, last = job[OUT], job[BEGIN], job[END], job[FROM], job[TO]
+    pieces, queued = pointer(state + 16 * _FILES + _SCRATCH, np.int64), 0
+    table, entry, position, left, target = pieces, 0, 0, 0, 0  # the part of a span that is still to be queued
+    while True:
+        done = not left and i >= last and filled >= end
+        if done or queued > _QUEUE - 3 * PIECE:
+            if advising:
+                _advise(pieces, queued, system)
+            else:
+                copy_pieces(pieces, queued, size, large)
+            if done:
+                return 0
+            queued = 0
+        if not left:
+            source, start, count, at = CONSTANT, 0, 0, end
+            if i < last:
+                source, start, count, at = spans[i], spans[stride + i], spans[2 * stride + i], spans[3 * stride + i]
+                i += 1
+                if count == 0:
+                    continue
+            if count < 0 or at < filled or at > end or count > end - at:
                 return OUT_OF_BOUNDS
-            if not some or (advising and path):
-                pass
-            elif advising:
-                _advise(place, some * abs(width), system)
-            elif not path:
-                _convert(target, size, place, width, some, large)
-            elif not _read(path, entry // 4 % _FILES, place, width, some, target, size, system, state):
+            if at > filled:
+                queued = _push(pieces, queued, out + filled * row * size, job[PAD], REPEAT, (at - filled) * row)
+            filled, target = at + count, out + at * row * size
+            if job[PAD_ONLY]:
+                continue
+            if source <= COUNTING:
+                queued = _push(pieces, queued, target, start, REPEAT if source == CONSTANT else COUNT_UP, count * row)
+                continue
+            table, position, left = pointer(source, np.int64), start * row, count * row
+            # A column holds under 2**53 elements, so a product that passes the test in floats has not wrapped.
+            if start < 0 or float(start) * float(row) > 2.0**53 or left > table[1] - position:
+                return OUT_OF_BOUNDS
+            entry = _find(table, position)
+        width, some, path = table[entry + WIDTH], min(left, table[entry + 4 + FIRST] - position), table[entry + PATH]
+        if some:
+            place = table[entry + PLACE] + (position - table[entry + FIRST]) * abs(width)
+            if not 0 < abs(width) <= size:
+                return OUT_OF_BOUNDS
+            if not path:
+                queued = _push(pieces, queued, target, place, width, some)
+            elif not advising and not _read(path, entry // 4 % _FILES, place, width, some, target, size, system, state):
                 return int(path)
-            position, count, target, entry = position + some, count - some, target + some * size, entry + 4
-    if not advising:
-        _generate(out + filled * row * size, size, (end - filled) * row, pad, 0)
-    return 0
+        position, left, target, entry = position + some, left - some, target + some * size, entry + 4
 
 
-@inlined
-def _place(table: Any, entry: int, position: int) -> Any:
-    return table[entry + PLACE] + (position - table[entry + FIRST]) * abs(table[entry + WIDTH])
+@part
+def _push(pieces: Any, queued: int, target: int, source: int, width: int, count: int) -> int:
+    pieces[queued], pieces[queued + 1], pieces[queued + 2], pieces[queued + 3] = target, source, width, count
+    return queued + PIECE
 
 
-@inlined
+@part
 def _find(table: Any, position: int) -> int:
     """Where in the table the shard that holds an element is. Most shards are of one size, so a guess comes first."""
     shards = table[0]
@@ -116,21 +125,17 @@ def _find(table: Any, position: int) -> int:
     return 4 * low + 4
 
 
-@inlined
-def _look_ahead(table: Any, position: int) -> None:
-    if 0 <= position < table[1]:
-        source = _place(table, _find(table, position), position)
-        for offset in range(0, _AHEAD_BYTES, LINE):
-            prefetch(source + offset)
+@part
+def _advise(pieces: Any, end: int, system: Any) -> None:
+    for at in range(0, end, PIECE):
+        source, width = pieces[at + 1], pieces[at + 2]
+        if width not in (REPEAT, COUNT_UP):
+            stop = source + pieces[at + 3] * abs(width)
+            for page in range(source & -system[_PAGE], stop, _ADVICE_STEP):
+                call_c(system[_MADVISE], page, min(_ADVICE_STEP, stop - page), system[_WILLNEED], 0)
 
 
-@inlined
-def _advise(address: int, count: int, system: Any) -> None:
-    for page in range(address & -system[_PAGE], address + count, _ADVICE_STEP):
-        call_c(system[_MADVISE], page, min(_ADVICE_STEP, address + count - page), system[_WILLNEED], 0)
-
-
-@inlined
+@part
 def _read(
     path: int, slot: int, position: int, width: int, count: int, target: int, size: int, system: Any, state: int
 ) -> bool:
@@ -141,83 +146,13 @@ def _read(
             call_c(system[_CLOSE], files[_FILES + slot], 0, 0, 0)
         files[_FILES + slot] = call_c(system[_OPEN], path, system[_OPEN_FLAGS], 0, 0)
         files[slot] = path if files[_FILES + slot] >= 0 else 0
-    direct = abs(width) == size
+    step = abs(width)
     while count and files[slot]:
-        wanted = min(count * abs(width), 2**30 if direct else _SCRATCH)
-        got = call_c(system[_PREAD], files[_FILES + slot], target if direct else scratch, wanted, position) // abs(
-            width
-        )
+        into, most = (target, 2**30) if step == size else (scratch, _SCRATCH)
+        got = call_c(system[_PREAD], files[_FILES + slot], into, min(count * step, most), position) // step
         if got <= 0:
             break
-        if not direct:
-            _convert(target, size, scratch, width, got, False)
-        position, count, target = position + got * abs(width), count - got, target + got * size
+        if step < size:
+            widen(target, size, scratch, width, got)
+        position, count, target = position + got * step, count - got, target + got * size
     return count == 0
-
-
-@inlined
-def _convert(target: int, size: int, source: int, width: int, count: int, large: bool) -> None:
-    """Where the output is `large`, the whole cache lines of a long span are streamed."""
-    head = tail = count
-    if large and count * size >= _LONG_SPAN:
-        head, tail = -target % LINE // size, count - (target + count * size) % LINE // size
-    if abs(width) == size:
-        if head:
-            copy_bytes(target, source, head * size)
-        for offset in range(head * size, tail * size, LINE):
-            stream_line(pointer(target, np.uint8), pointer(source, np.uint8), offset)
-        if tail < count:
-            copy_bytes(target + tail * size, source + tail * size, (count - tail) * size)
-    elif size == 8:
-        _widen(pointer(target, np.int64), source, width, (head, tail, count, LINE // 8))
-    elif size == 4:
-        _widen(pointer(target, np.int32), source, width, (head, tail, count, LINE // 4))
-    else:
-        _widen(pointer(target, np.int16), source, width, (head, tail, count, LINE // 2))
-
-
-@inlined
-def _widen(target: Any, source: int, width: int, cuts: tuple[int, int, int, int]) -> None:
-    if width == 2:
-        _assign(target, pointer(source, np.uint16), cuts)
-    elif width == 1:
-        _assign(target, pointer(source, np.uint8), cuts)
-    elif width == 4:
-        _assign(target, pointer(source, np.uint32), cuts)
-    elif width == -2:
-        _assign(target, pointer(source, np.int16), cuts)
-    elif width == -1:
-        _assign(target, pointer(source, np.int8), cuts)
-    else:
-        _assign(target, pointer(source, np.int32), cuts)
-
-
-@inlined
-def _assign(target: Any, source: Any, cuts: tuple[int, int, int, int]) -> None:
-    head, tail, count, lanes = cuts
-    for i in range(head):
-        target[i] = source[i]
-    for i in range(head, tail, lanes):
-        stream_line(target, source, i)
-    for i in range(tail, count):
-        target[i] = source[i]
-
-
-@inlined
-def _generate(target: int, size: int, count: int, first: int, step: int) -> None:
-    if first == 0 and step == 0:
-        zero_bytes(target, count * size)
-    elif size == 8:
-        _count(pointer(target, np.int64), count, first, step)
-    elif size == 4:
-        _count(pointer(target, np.int32), count, first, step)
-    elif size == 2:
-        _count(pointer(target, np.int16), count, first, step)
-    else:
-        _count(pointer(target, np.int8), count, first, step)
-
-
-@inlined
-def _count(target: Any, count: int, first: int, step: int) -> None:
-    for i in range(count):
-        target[i] = first + i * step

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..format.dtypes import Ints
-from .jit import compiled, inlined
+from .jit import compiled, part
 
 Keys = NDArray[np.uint64]
 
@@ -35,7 +35,7 @@ def _words(value: int | Ints | Keys) -> Keys:
     return value.astype(np.uint64) if isinstance(value, np.ndarray) else np.array([int(value) % 2**64], np.uint64)
 
 
-@inlined
+@part
 def _mix(x: np.uint64) -> np.uint64:
     """The finalizer of SplitMix64."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -8,11 +8,12 @@ import sys
 import numpy as np
 import pytest
 import torch
-from batches_made import plain
+from batches_made import padded, plain
 from datasets_made import assert_same, write
+from msgspec.structs import replace
 
 from shardset.format import ShardsetError, Store, Writer, system
-from shardset.format.dtypes import DTYPES
+from shardset.format.dtypes import DTYPES, LADDER, can_store
 from shardset.format.header import DATA_START, encode_header
 from shardset.format.manifest import FieldEntry, Manifest, Shard, encode_manifest
 from shardset.readers import Crops, Items, Loader, Rows, Windows, buffers, kernel, reader
@@ -109,6 +110,35 @@ def test_without_posix_calls(tmp_path, monkeypatch, io):
     write(tmp_path, [{"x": np.arange(200_000)}], shard_size=2**18)
     batches = list(Loader(Windows(Store(tmp_path, io=io), 50_000, bare=True), 2))
     assert torch.equal(torch.cat(batches).flatten().sort().values, torch.arange(200_000))
+
+
+@pytest.mark.parametrize(
+    ("stored", "wide"), [(stored, wide) for stored in LADDER for wide in LADDER if can_store(stored, wide)], ids=str
+)
+def test_every_widening_of_short_and_long_spans_into_a_large_output(tmp_path, stored, wide):
+    rng, info = np.random.default_rng(0), np.iinfo(stored)
+    arrays = [rng.integers(info.min, info.max, n, stored) for n in (0, 1, 7, 8, 9, 31, 33, 1023, 1025, 20_001)]
+    write(tmp_path, [{"x": array} for array in arrays], shard_size=9001)
+    wanted = padded([array.astype(wide) for array in arrays], [2**18 + 3], 1, left=True)
+    for io in ("mmap", "pread"):
+        items = Items(Store(tmp_path, io=io), length=2**18 + 3, side="left", pad=1, dtype=wide, bare=True)
+        assert np.array_equal(next(iter(Loader(items, 10, shuffle=False))), wanted)
+
+
+def test_a_batch_of_more_spans_than_the_kernel_queues(tmp_path):
+    values = np.random.default_rng(0).random((3000, 259), np.float32)
+    order = np.random.default_rng(0).permutation(3000)
+    assert np.array_equal(Rows(write(tmp_path, [{"x": values}], shard_size=10**5))[order]["x"], values[order])
+
+
+def test_a_manifest_that_claims_terabytes_gets_no_memory(tmp_path):
+    store = write(tmp_path, [{"x": [1, 2]}], shard_size=1)
+    values = tuple(replace(shard, count=2**45) for shard in store.fields["x"].values.shards)
+    field = replace(store.fields["x"].entry, shape=(2**46,), min_length=2**46, max_length=2**46, values=values)
+    (tmp_path / "manifest.json").write_bytes(encode_manifest(replace(store.manifest, fields=(field,)), tmp_path))
+    for source in (Store(tmp_path), Items(tmp_path)):
+        with pytest.raises(ShardsetError, match="shard-matches"):
+            source[0]
 
 
 def test_mapped_and_unmapped_shards_mix_and_no_descriptor_is_kept(tmp_path, monkeypatch):
