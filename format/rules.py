@@ -1,5 +1,6 @@
 """The rules of SPEC.md that the manifest alone can break. Store and the validator both run them."""
 
+import json
 import math
 import os
 import re
@@ -64,18 +65,28 @@ def _check_parts(manifest: Manifest) -> Iterator[Finding]:
 def _check_schema(field: FieldEntry, items: int) -> Iterator[Finding]:
     shape, least, most = list(field.shape), field.min_length, field.max_length
     if field.kind != "array" and (field.dtype, shape) != ("U8", [None]):
-        yield "field-kind", f"is {field.kind}, so it needs dtype U8 and shape [null], not {field.dtype} and {shape}."
+        yield (
+            "field-kind",
+            f"is {field.kind}, so it needs dtype U8 and shape [null], not {field.dtype} and {json.dumps(shape)}.",
+        )
     extents = (math.prod(size or 1 for size in axes) for axes in (shape, [most, *row_shape(field.shape)]))
     if max(*extents, items * least) > MAX_COUNT:
-        yield "field-size", f"of shape {shape} and lengths up to {most:,} passes the limit of {MAX_COUNT:,}."
+        yield (
+            "field-size",
+            f"of shape {json.dumps(shape)} and lengths up to {most:,} passes the limit of {MAX_COUNT:,}.",
+        )
     fixed = fixed_length(field.shape)
     allowed = {least, most} if fixed is None else {fixed} if field.presence is None else {fixed, 0}
     if least > most or not {least, most} <= (allowed if items else {0}):
-        yield "field-lengths", f"of shape {shape} can't have lengths from {least:,} to {most:,} in {items:,} items."
+        yield (
+            "field-lengths",
+            f"of shape {json.dumps(shape)} can't have lengths from {least:,} to {most:,} in {items:,} items.",
+        )
     if field.offsets is None and least < most:
         yield "offsets-present", f"has lengths from {least:,} to {most:,}, but no offsets."
     if (field.shapes is None) == (None in field.shape[1:]):
-        yield "shapes-present", f"has the shape {shape}, so it needs {'a' if None in shape[1:] else 'no'} shapes table."
+        needed = "a" if None in shape[1:] else "no"
+        yield "shapes-present", f"has the shape {json.dumps(shape)}, so it needs {needed} shapes column."
 
 
 def _check_columns(field: FieldEntry, items: int) -> Iterator[Finding]:

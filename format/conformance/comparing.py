@@ -1,6 +1,7 @@
 """Whether a dataset means what a case does, however it is laid out, and if not, the likely mistake."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..dtypes import LADDER, Array, bits, is_integer
+from ..manifest import MANIFEST
 from ..store import Store
 from ..validation import validate
 from .cases import Case, CaseField, from_case, spell, to_case
@@ -22,6 +24,8 @@ class Problem(NamedTuple):
 
 def judge(case: Case, folder: Path) -> list[Problem]:
     """All that keeps the dataset in `folder` from passing a case."""
+    if not os.path.lexists(folder / MANIFEST):
+        return [Problem("manifest-present", f"the command left no {MANIFEST} in the folder that is its last argument.")]
     if violations := validate(folder):
         return [Problem(v.rule, f"{Path(v.file).relative_to(folder).as_posix()}: {v.found}") for v in violations]
     store = Store(folder, io="pread")
@@ -59,7 +63,8 @@ def _compare_items(case: Case, store: Store) -> Iterator[Problem]:
 
 def _compare_value(field: CaseField, item: dict[str, Any], expected: dict[str, Any]) -> Problem | None:
     if (field.name in item) != (field.name in expected):
-        return Problem("wrong-presence", f"is {'present' if field.name in item else 'absent'}, but not in the case.")
+        detail = "found a value, expected none." if field.name in item else "found no value, expected one."
+        return Problem("wrong-presence", detail)
     if field.name not in item or _meaning(to_case(item[field.name])) == _meaning(expected[field.name]):
         return None
     if field.kind != "array":
