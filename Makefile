@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint bench
 
 demo: .venv/installed-test
 	$(BIN)/python examples/demo.py
@@ -11,6 +11,12 @@ test: .venv/installed-test
 
 test-all: .venv/installed-test .venv/installed-frameworks
 	$(BIN)/pytest
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/loading.py cached
+	$(BIN)/python benchmarks/loading.py uncached
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/features.py
 
 # mypy finds a package by its folder's name, so it reads the checkout through a link called shardset.
 lint: .venv/installed-test

@@ -84,7 +84,7 @@ def _print_lengths(fields: dict[str, Any]) -> None:
     """One histogram for each set of fields whose lengths vary alike."""
     groups: dict[str, list[str]] = {}
     for name, field in fields.items():
-        if field["lengths"]["histogram"]:
+        if field["lengths"]["histogram"] and None in field["shape"]:
             groups.setdefault(json.dumps(field["lengths"]), []).append(name)
     for names in groups.values():
         lengths = fields[names[0]]["lengths"]

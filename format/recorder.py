@@ -1,11 +1,14 @@
 """One field of a Writer: buffers small values, and logs each item's shape for the index."""
 
+import bisect
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from .dtypes import Array, DType, Ints
+from .dtypes import Array, DType, Ints, can_store
 from .index import Draft, distinct, repeated
 from .manifest import Shape, row_shape
 from .schema import ValueType
@@ -13,10 +16,12 @@ from .shards import ColumnWriter
 from .staging import Stage
 
 SMALL_BYTES = 2**18
+VALUE_OVERHEAD = 160  # about what Python needs to remember a buffered value's number and shape
+_NUMBERS = (int, float, np.number)
 
 
 class FieldRecorder:
-    """Takes values that the Writer has already checked against `type`."""
+    """Except for `offer`, takes values that the Writer has already checked against `type`."""
 
     def __init__(self, stage: Stage, name: str, type: ValueType, shard_size: int) -> None:
         self.name, self.type = name, type
@@ -27,18 +32,39 @@ class FieldRecorder:
         self._logged = 0
         self._numbers: list[int] = []
         self._shapes: list[tuple[int, ...]] = []
-        self._buffer = bytearray()
+        self._buffer: list[bytes] = []
         self._buffered: DType = type.dtype
+        self._usual_rank = -1  # of the arrays of that dtype that need no checks; -1 if all do
+
+    def offer(self, number: int, value: Any) -> int:
+        """Buffer a value if it is small and just like the last, as most are. Returns the memory it takes, or else 0."""
+        if type(value) is not ndarray:
+            if not isinstance(value, _NUMBERS):
+                return 0
+            value = np.asarray(value)
+        if value.dtype is not self._buffered or value.ndim != self._usual_rank or (size := value.nbytes) >= SMALL_BYTES:
+            return 0
+        self._buffer.append(value.tobytes())
+        self._shapes.append(value.shape)
+        self._numbers.append(number)
+        return size + VALUE_OVERHEAD  # type: ignore[no-any-return]
+
+    def withdraw(self, number: int) -> None:
+        """Forget what was offered for an item that is refused after all."""
+        kept = bisect.bisect_left(self._numbers, number)
+        del self._numbers[kept:], self._shapes[kept:], self._buffer[kept:]
 
     def append(self, number: int, array: Array) -> None:
         """Record the value of item `number`."""
-        if array.dtype != self._buffered and array.size:
-            self.flush()
-            self._buffered = array.dtype
+        if array.size:
+            if array.dtype != self._buffered:
+                self.flush()
+            usual = self.type.kind == "array" and can_store(array.dtype, self.type.dtype)
+            self._buffered, self._usual_rank = array.dtype, array.ndim if usual else -1
         self._numbers.append(number)
         self._shapes.append(array.shape)
         if array.nbytes < SMALL_BYTES:
-            self._buffer += array.tobytes()
+            self._buffer.append(array.tobytes())
         else:
             self.flush()
             self._write(array)
@@ -61,9 +87,9 @@ class FieldRecorder:
         self._record(first, records)
         same = (dims == dims[0]).all(axis=0) if rank > 1 else []
         self._learn_row(row_shape(tuple(n if fixed else None for n, fixed in zip(self._shapes[0], same, strict=False))))
-        if self._buffer:
-            self._write(np.frombuffer(self._buffer, self._buffered).reshape(-1, *self._row or ()))
-        self._numbers, self._shapes, self._buffer = [], [], bytearray()
+        if data := b"".join(self._buffer):
+            self._write(np.frombuffer(data, self._buffered).reshape(-1, *self._row or ()))
+        self._numbers, self._shapes, self._buffer = [], [], []
 
     def finish(self, items: int) -> Draft:
         self.flush()

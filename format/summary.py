@@ -53,7 +53,7 @@ def _absent(field: Field) -> int:
 def _lengths(field: Field) -> dict[str, Any]:
     """Exact percentiles from a count of each distinct length; n rows allow only about sqrt(2n) of those."""
     least, most = field.min_length, field.max_length
-    if least == most or not field.items:
+    if least == most:
         return {"min": least, "max": most, "percentiles": {f"p{p}": most for p in _PERCENTILES}, "histogram": []}
     values, counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
     for _, lengths in field.scan():

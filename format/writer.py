@@ -13,14 +13,13 @@ from . import index
 from .dtypes import DTYPES, Array, DType, Ints, as_dtype, cast
 from .errors import ShardsetError, StrPath, UsageError, os_errors, suggest
 from .manifest import MAX_FIELDS, MAX_RANK, Attachment, Kind, Part
-from .recorder import SMALL_BYTES, FieldRecorder
+from .recorder import SMALL_BYTES, VALUE_OVERHEAD, FieldRecorder
 from .schema import ValueType, unify
 from .shards import SHARD_SIZE
 from .staging import Stage
 from .values import encode_json, to_array
 
-_BUFFER_BYTES = 2**23
-_VALUE_OVERHEAD = 128  # about what Python needs to remember one buffered value's number and shape
+_BUFFER_BYTES = 2**22
 _ENCODED: dict[str, Kind] = {"text": "text", "bytes": "bytes", "json": "json"}
 
 
@@ -76,16 +75,30 @@ class Writer:
 
     def add(self, item: Mapping[str, Any]) -> None:
         """Append one item. Values are arrays, tensors, numbers, text, bytes, lists or dicts; None is absent."""
-        if not hasattr(item, "items"):
-            raise UsageError(f"{self.path}: an item is a dict of values by field, not a {type(item).__name__}.")
-        checked = [(name, self._check(name, value)) for name, value in item.items() if value is not None]
         if not self._open:
             raise self._closed()
-        try:  # `_writing` does the same, but entering it costs as much as a whole small item
-            self._append(checked)
+        fields, number, pending, others = self._fields, self._items, self._pending, []
+        try:
+            for name, value in item.items():
+                if name in fields and (size := fields[name].offer(number, value)):
+                    pending += size
+                elif value is not None:
+                    others.append((name, self._check(name, value)))
         except BaseException:
-            with self._writing():
-                raise
+            for field in fields.values():
+                field.withdraw(number)
+            if not hasattr(item, "items"):
+                raise UsageError(f"{self.path}: an item is a dict of values, not {type(item).__name__}.") from None
+            raise
+        self._pending = pending
+        if others or pending > _BUFFER_BYTES:
+            try:  # entering `_writing` would cost as much as a whole small item
+                self._append(others)
+            except BaseException:
+                with self._writing():
+                    raise
+        else:
+            self._items = number + 1
 
     def extend(self, values: Mapping[str, Any], *, lengths: Mapping[str, Any] | None = None) -> None:
         """Append many items at once.
@@ -191,7 +204,7 @@ class Writer:
         for name, (value_type, array) in checked:
             field = self._fields[name] if value_type is None else self._retype(name, value_type)
             field.append(self._items, array)
-            self._pending += array.nbytes + _VALUE_OVERHEAD
+            self._pending += array.nbytes + VALUE_OVERHEAD
         self._items += 1
         if self._pending > _BUFFER_BYTES:
             self._flush()

@@ -14,11 +14,11 @@ SCRIPT = """if True:
     import numpy as np, shardset.format
     from shardset.converters import convert
     from shardset.format import conformance, validate
-    from shardset.readers import Loader, Rows
+    from shardset.readers import Items, Loader
     np.save("old.npy", np.ones((5, 3)))
     convert("old.npy", "new")
     print(shardset.format.__file__, validate("new"), len(conformance.export("kit")["valid"]) > 0)
-    print(next(iter(Loader(Rows("new", bare=True), 5))).sum().item())
+    print(next(iter(Loader(Items("new", bare=True), 5))).sum().item())
 """
 
 

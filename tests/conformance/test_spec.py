@@ -68,7 +68,7 @@ def test_the_dtypes_and_the_ladder_match_the_code():
 
 
 def test_the_optional_features_are_those_of_the_cases():
-    listed = quoted(section("Proving a writer").partition("--unsupported float8,complex`")[2])
+    listed = quoted(section("Proving a writer").partition("--unsupported float8,complex`")[2].partition(".")[0])
     assert listed == sorted({feature for case in load_cases().values() for feature in case.features})
 
 

@@ -103,6 +103,11 @@ def test_extend_equals_add(tmp_path, small_buffers):
     assert Store(tmp_path / "a").lengths("x").tolist() == [0, 3, 0, 7]
 
 
+def test_an_item_that_is_not_a_dict_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="not ndarray"), Writer(tmp_path) as out:
+        out.add(np.zeros(3))
+
+
 def test_a_value_is_copied_before_the_caller_reuses_its_buffer(tmp_path):
     buffer = np.zeros(3)
     with Writer(tmp_path) as out:
