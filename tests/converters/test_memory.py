@@ -2,11 +2,11 @@
 
 import tracemalloc
 
+import legacy_files
 import numpy as np
 import pytest
 import torch
 
-import legacy_files
 from shardset.converters import convert, verify
 
 BYTES = 48 << 20
