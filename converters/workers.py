@@ -37,10 +37,11 @@ class Workers:
             raise UsageError(f"--workers is a number above 0, not {self.count}.")
 
     def suited_to(self, source: Source, inputs: Sequence[Input]) -> "Workers":
-        """A copy waits for the disk half of the time, and a short one would be slowed by starting processes."""
+        """A short copy would be slowed by starting processes; a long one leaves them waiting for the disk."""
         if self.count or not source.only_copies or any(each.piece.count is None for each in inputs):
             return self
-        return replace(self, per_core=2, threads=sum(each.size for each in inputs) < SHORT_COPY_BYTES)
+        short = sum(each.size for each in inputs) < SHORT_COPY_BYTES
+        return replace(self, threads=True) if short else replace(self, per_core=2)
 
     def run(self, calls: Sequence[Callable[[], T]], done: Callable[[int, T], None]) -> None:
         """Calls `done` with each call's number and result as it ends. The first error stops the rest."""
