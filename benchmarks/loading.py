@@ -4,7 +4,6 @@ Each contender has a process of its own, and they take turns. Nothing is timed u
 """
 
 import argparse
-import gc
 import itertools
 import logging
 import random
@@ -106,7 +105,6 @@ def first_batches(entry: Entry, seed: int) -> tuple[float, float]:
     """Batches a second and megabytes read, from opening to the last of a few batches, with nothing cached."""
     contender, count = entry.contender(), UNCACHED_BATCHES[entry.workload]
     next(contender.batches(entry.variant, 0))  # imports and compiling are not timed
-    gc.collect()
     measure.evict(contender.folder)
 
     def batches() -> Iterator[Batch]:

@@ -1,5 +1,6 @@
 """Clocks, counters and the page cache, for the benchmarks of reading. Linux only."""
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -46,6 +47,7 @@ def rate(batches: Iterator[Any], duration: float = 0.25) -> float:
 
 def evict(folder: Path, reload: bool = False) -> None:
     """Drop a folder from the page cache. `reload` reads it back in order, so all writers' files are cached alike."""
+    gc.collect()  # pages that a forgotten reader still maps can't be evicted
     buffer = bytearray(2**24)
     for path in filter(Path.is_file, folder.rglob("*")):
         with open(path, "rb", buffering=0) as file:

@@ -161,7 +161,7 @@ def steps(root: Path) -> None:
             pass
 
     def train(step: Callable[[], None], batches: Callable[[], Iterable[Any]]) -> None:
-        for _, _batch in zip(range(60), batches(), strict=False):
+        for _, _batch in zip(range(50), batches(), strict=False):
             step()
 
     spins = 10**6
@@ -172,10 +172,10 @@ def steps(root: Path) -> None:
         reader = contender.reader()
         loader = Loader(reader, contender.work.batch, epochs=None)
         drain(loader, len(reader) // contender.work.batch)
-        preloaded = [next(iter(loader))] * 60
+        preloaded = [next(iter(loader))] * 50
         for step in (busy, functools.partial(time.sleep, 0.02)):
             loops = [functools.partial(train, step, source.__iter__) for source in (loader, preloaded)]
-            ratios.append(f"{statistics.median(seconds(loops[0]) / seconds(loops[1]) for _ in range(3)):.3f}")
+            ratios.append(f"{statistics.median(seconds(loops[0]) / seconds(loops[1]) for _ in range(5)):.3f}")
         row(name, *ratios)
 
 
@@ -192,7 +192,10 @@ def warming(root: Path) -> None:
 
         def epoch(contender: Any, variant: str, count: int = work.count // work.batch) -> float:
             evict(contender.folder)
-            return seconds(lambda: drain(contender.batches(variant, 1), count))
+            before, elapsed = disk_megabytes(), seconds(lambda: drain(contender.batches(variant, 1), count))
+            if disk_megabytes() - before < 300:
+                raise AssertionError(f"{contender.folder} was not evicted")
+            return elapsed
 
         row(name, *np.median([[epoch(ours, "Loader"), epoch(plain, "numpy")] for _ in range(3)], axis=0).tolist())
     evict(root / "rows")

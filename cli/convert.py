@@ -35,7 +35,7 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Dask 
 
 
 def convert(
-    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Files or folders.", readable=False)],
+    sources: Annotated[list[Path], Argument(metavar="SOURCE", help="Files or folders.", readable=False)],
     output: Annotated[Path, Option("--output", "-o", metavar="DEST", help="The folder to write.")],
     kind: Annotated[str | None, Option("--from", metavar="KIND", help=f"Detected if not given: {_KINDS}.")] = None,
     select: Annotated[str | None, Option(metavar="NAME", help="Convert only this block or split.")] = None,
@@ -76,7 +76,11 @@ def convert(
     elapsed = time.monotonic() - started
     console.print(f"Would convert {report.kind}:" if dry_run else f"Converted {report.kind} in {elapsed:.1f} s:")
     _print_report(report, dry_run)
-    if not dry_run:
+    if not dry_run and _pairs_are_unsplit(report.datasets[0].path):
+        console.print(
+            "\nchosen and rejected differ in length. To read them as pairs, convert with --split-after TOKEN."
+        )
+    elif not dry_run:
         console.print("\nLoad it with:", *map(clean, _loading_code(report.kind, report.datasets[0])), sep="\n  ")
 
 
@@ -156,6 +160,14 @@ def _print_report(report: "Report", dry_run: bool) -> None:
         console.print(f"\nOther datasets in the sources: {clean(', '.join(report.unselected))}")
     if report.skipped:
         console.print("\nNot converted:", *(clean(_short(path)) for path in report.skipped), sep="\n  ")
+
+
+def _pairs_are_unsplit(path: Path) -> bool:
+    from ..format import Store
+
+    store = Store(path)
+    has_streams = store.metadata.get("unsplit") and {"chosen", "rejected"} <= store.fields.keys()
+    return bool(has_streams and (store.lengths("chosen") != store.lengths("rejected")).any())
 
 
 def _loading_code(kind: str, dataset: "Summary") -> list[str]:

@@ -61,7 +61,7 @@ def show(dataset: Dataset, item: Annotated[int, typer.Argument(help="Its number;
 
 
 def merge(
-    datasets: Annotated[list[Path], typer.Argument(help="The datasets, in order.", metavar="DEST...", readable=False)],
+    datasets: Annotated[list[Path], typer.Argument(help="The datasets, in order.", metavar="DEST", readable=False)],
     output: Annotated[Path, typer.Option("--output", "-o", help="The new dataset.", metavar="NEW")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset at NEW.")] = False,
 ) -> None:
@@ -84,7 +84,7 @@ def _print_lengths(fields: dict[str, Any]) -> None:
     """One histogram for each set of fields whose lengths vary alike."""
     groups: dict[str, list[str]] = {}
     for name, field in fields.items():
-        if field["lengths"]["histogram"] and None in field["shape"]:
+        if field["lengths"]["histogram"]:
             groups.setdefault(json.dumps(field["lengths"]), []).append(name)
     for names in groups.values():
         lengths = fields[names[0]]["lengths"]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..format import ShardsetError, UsageError
 from ..format.errors import StrPath, os_errors
+from ..format.manifest import MANIFEST, is_dataset
 from .names import by_number
 from .source import Source, reading
 
@@ -40,6 +41,9 @@ def find(roots: Sequence[Path], sources: Sequence[Source]) -> Found:
                 if origins.setdefault(path, number) != number:
                     raise UsageError(f"{path}: is given twice, so its items would be too.")
     regular = [path for path in origins if path.is_file()]
+    for path in regular:
+        if path.name == MANIFEST and is_dataset(path.parent):
+            raise UsageError(f"{path.parent}: is a shardset dataset already. Name only the files to convert.")
     claims = _claims(regular, sources)
     if not claims and len(sources) == 1 and regular == list(roots):
         claims = [(sources[0], regular)]  # The user named both the kind and the files.
@@ -90,4 +94,5 @@ def _undetected(
         return UsageError(f"{where}: holds files of several kinds: {kinds}. Choose one with --from.")
     found = f"only {', '.join(path.name for path in files[:5])}{', ...' * (len(files) > 5)}" if files else "no files"
     kinds = ", ".join(source.kind for source in sources)
-    return ShardsetError(f"{where}: holds {found}. Nothing there is of a kind that was looked for: {kinds}.")
+    hint = " --dtype is only for those; --cast changes a field's type." * (kinds == "raw-tokens")
+    return ShardsetError(f"{where}: holds {found}. Nothing there is of a kind that was looked for: {kinds}.{hint}")

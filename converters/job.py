@@ -15,7 +15,7 @@ import msgspec
 from ..format import ShardsetError, Store
 from ..format.dtypes import DTYPES
 from ..format.errors import os_errors
-from ..format.manifest import MANIFEST
+from ..format.manifest import MANIFEST, is_dataset
 from ..format.staging import check_destination, lock
 from .assembly import assemble
 from .planning import Plan, stamp
@@ -54,6 +54,8 @@ def check_destinations(dest: Path, targets: Sequence[Target], overwrite: bool) -
     if targets[0].path != dest and (dest.is_file() or (dest / MANIFEST).exists()):
         names = ", ".join(target.plan.name for target in targets)
         raise ShardsetError(f"{dest}: is in use, but must hold the datasets {names}. Choose another destination.")
+    if targets[0].path == dest and (inner := next(filter(is_dataset, dest.glob("*/")), None)):
+        raise ShardsetError(f"{dest}: holds the dataset {inner.name}, so it can't become one. Name a folder inside it.")
     for target in targets:
         check_destination(target.path, overwrite or target.may_replace(dest / WORK))
 

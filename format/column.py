@@ -42,7 +42,7 @@ class Column:
         self.root, self.dtype, self.shards, self.io = root, dtype, shards, io
         self._firsts = [0, *itertools.accumulate([shard.count for shard in shards])]
         self._open: dict[int, _OpenShard] = {}
-        self._all_open = False
+        self._all_open = self._warming = False
         self.table = np.zeros((len(shards) + 2, 4), np.int64)
         self.table[0, :2] = len(shards), len(self)
         self.table[1:, FIRST] = self._firsts
@@ -89,6 +89,13 @@ class Column:
             self._shard(number)
         self._all_open = bool(self.table[1:-1, WIDTH][np.diff(firsts) > 0].all())
 
+    def set_warming(self, warming: bool) -> None:
+        """Say whether the whole column is on its way into the page cache, which large faults are best at."""
+        self._warming = warming
+        for shard in list(self._open.values()):
+            if shard.view is not None:
+                system.fault_huge_pages(shard.view, warming)
+
     def _slice(self, number: int, start: int, stop: int) -> Array:
         shard = self._shard(number)
         if shard.view is not None:
@@ -121,5 +128,7 @@ class Column:
         else:
             row[PLACE] = shard.view.ctypes.data
             _mapped.add(shard)
+            if self._warming:
+                system.fault_huge_pages(shard.view, True)
         row[WIDTH] = -dtype.itemsize if dtype.kind == "i" else dtype.itemsize
         return shard

@@ -35,7 +35,7 @@ def raise_first(violations: Iterable[Violation]) -> None:
 
 def suggest(name: object, choices: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown name: the nearest choice, or else the first few."""
-    choices = list(choices)
+    choices = list(dict.fromkeys(choices))
     if nearest := difflib.get_close_matches(str(name), choices, n=1):
         return f" Did you mean {nearest[0]!r}?"
     listed = ", ".join(map(repr, choices[:12])) + (", ..." if len(choices) > 12 else "")

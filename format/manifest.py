@@ -4,6 +4,7 @@ import json
 import math
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -144,6 +145,12 @@ def read_manifest(root: Path, *, strict: bool = False) -> Manifest:
             raise Violation("manifest-schema", path, f"{error}.") from None
     except JSON_ERRORS as error:
         raise Violation("manifest-json", path, f"is not a JSON object in UTF-8: {error}.") from None
+
+
+def is_dataset(root: Path) -> bool:
+    with suppress(ShardsetError):
+        return bool(read_manifest(root))
+    return False
 
 
 def _check_stamp(path: Path, stamp: _Stamp) -> None:

@@ -41,11 +41,12 @@ def merge(
     """
     if isinstance(sources, str | os.PathLike | Store):
         raise UsageError(f"merge takes a list of datasets, not the one {sources!r}.")
-    stores = [source if isinstance(source, Store) else Store(source) for source in sources]
-    names = dict.fromkeys(name for store in stores for name in store.fields)
-    if len(names) > MAX_FIELDS:
-        raise ShardsetError(f"{path}: the datasets have {len(names):,} fields in all; the limit is {MAX_FIELDS:,}.")
     with Stage(path, overwrite) as stage, os_errors(path, "write the dataset"):
+        # Opened under the lock, so that appending to a dataset can't undo another job's append.
+        stores = [source if isinstance(source, Store) else Store(source) for source in sources]
+        names = dict.fromkeys(name for store in stores for name in store.fields)
+        if len(names) > MAX_FIELDS:
+            raise ShardsetError(f"{path}: the datasets have {len(names):,} fields in all; the limit is {MAX_FIELDS:,}.")
         drafts = [_join(stage, name, stores) for name in names]
         attached = _link_attachments(stage, stores)
         attached |= {name: stage.attach(source, name) for name, source in (attachments or {}).items()}

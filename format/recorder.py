@@ -17,6 +17,7 @@ from .staging import Stage
 
 SMALL_BYTES = 2**18
 VALUE_OVERHEAD = 160  # about what Python needs to remember a buffered value's number and shape
+_LONG_RUN = 2**12  # records that are worth an entry of their own in memory
 _NUMBERS = (int, float, np.number)
 
 
@@ -27,6 +28,7 @@ class FieldRecorder:
         self.name, self.type = name, type
         self._column = ColumnWriter(stage, "shards", name, shard_size)
         self._row: tuple[int, ...] | None = None
+        self._hinted_row: tuple[int, ...] = ()  # from an `extend` of no items, in case none ever come
         self._log = stage.scratch()
         self._runs: list[Ints | int] = []  # a repeated record, or how many records come next in the log file
         self._logged = 0
@@ -72,6 +74,9 @@ class FieldRecorder:
     def extend(self, number: int, array: Array, records: Ints, row: tuple[int, ...]) -> None:
         """Record the values of the items from `number` on, whose trailing axes are `row`."""
         self.flush()
+        if not len(records):
+            self._hinted_row = row
+            return
         self._record(number, records)
         self._learn_row(row)
         self._write(array)
@@ -94,7 +99,7 @@ class FieldRecorder:
     def finish(self, items: int) -> Draft:
         self.flush()
         self._record(items, repeated([0], 0))
-        row = self._row or ()
+        row = self._hinted_row
         fallback: Shape = (None,) * (self.type.rank - len(row)) + row
         return Draft(self.name, self.type, self._column.finish(), self._records, fallback)
 
@@ -112,14 +117,18 @@ class FieldRecorder:
         for chunk in (repeated([0] * (1 + self.type.rank), number - self._logged), records):
             if not len(chunk):
                 continue
-            if not (distinct(chunk) == chunk[0]).all():
+            last, uniform = self._runs[-1] if self._runs else None, (distinct(chunk) == chunk[0]).all()
+            if uniform and isinstance(last, ndarray) and (last[0] == chunk[0]).all():
+                self._runs[-1] = repeated(chunk[0], len(last) + len(chunk))
+            elif uniform and (last is None or len(chunk) >= _LONG_RUN):
+                self._runs.append(repeated(chunk[0], len(chunk)))
+            else:
                 with open(self._log, "ab") as file:
                     file.write(np.ascontiguousarray(chunk).data)
-                self._runs.append(len(chunk))
-            elif self._runs and not isinstance(last := self._runs[-1], int) and (last[0] == chunk[0]).all():
-                self._runs[-1] = repeated(chunk[0], len(last) + len(chunk))
-            else:
-                self._runs.append(repeated(chunk[0], len(chunk)))
+                if isinstance(last, int) and last < _LONG_RUN:
+                    self._runs[-1] = last + len(chunk)
+                else:
+                    self._runs.append(len(chunk))
         self._logged = number + len(records)
 
     def _records(self) -> Iterator[Ints]:

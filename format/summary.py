@@ -18,9 +18,9 @@ def summarize(store: Store) -> dict[str, Any]:
     lengths: dict[object, dict[str, Any]] = {}
     fields = {}
     for name, field in store.fields.items():
-        shared = field.offsets or field.max_length
+        shared, absent = (field.offsets, field.presence, field.max_length), _absent(field)
         if shared not in lengths:
-            lengths[shared] = _lengths(field)
+            lengths[shared] = _lengths(field, absent)
         fields[name] = {
             "type": field.describe(),
             "kind": field.kind,
@@ -30,7 +30,7 @@ def summarize(store: Store) -> dict[str, Any]:
             "rows": field.rows,
             "shards": len(field.values.shards),
             "bytes": sum(shard.size for shard in field.values.shards),
-            "absent": _absent(field),
+            "absent": absent,
             "lengths": lengths[shared],
         }
     return {
@@ -50,17 +50,20 @@ def _absent(field: Field) -> int:
     return field.items - sum(int(np.count_nonzero(chunk)) for chunk in chunks)
 
 
-def _lengths(field: Field) -> dict[str, Any]:
-    """Exact percentiles from a count of each distinct length; n rows allow only about sqrt(2n) of those."""
-    least, most = field.min_length, field.max_length
-    if least == most:
-        return {"min": least, "max": most, "percentiles": {f"p{p}": most for p in _PERCENTILES}, "histogram": []}
-    values, counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
-    for _, lengths in field.scan():
+def _lengths(field: Field, absent: int) -> dict[str, Any]:
+    """Of the values that are present. Percentiles are exact: n rows allow only about sqrt(2n) distinct lengths."""
+    values, counts = np.zeros(1, np.int64), np.array([-absent])
+    for _, lengths in field.scan() if field.min_length < field.max_length else ():
         seen, times = np.unique(lengths, return_counts=True)
         values, where = np.unique(np.concatenate([values, seen]), return_inverse=True)
         counts = np.bincount(where, np.concatenate([counts, times])).astype(np.int64)
-    ranks = np.searchsorted(np.cumsum(counts), [-(-field.items * p // 100) for p in _PERCENTILES])
+    values, counts, most = values[counts > 0], counts[counts > 0], field.max_length
+    if len(values) < 2:
+        return {"min": most, "max": most, "percentiles": {f"p{p}": most for p in _PERCENTILES}, "histogram": []}
+    least, ranks = (
+        int(values[0]),
+        np.searchsorted(np.cumsum(counts), [-(-counts.sum() * p // 100) for p in _PERCENTILES]),
+    )
     width = -(-(most - least + 1) // _BINS)
     bins = np.bincount((values - least) // width, counts).astype(np.int64).tolist()
     return {

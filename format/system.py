@@ -25,6 +25,7 @@ def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.argtypes, libc.mmap.restype = [c_void_p, c_size_t, c_int, c_int, c_int, c_int64], c_ssize_t
     libc.munmap.argtypes = [c_void_p, c_size_t]
+    libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
     return libc
 
 
@@ -47,6 +48,15 @@ def map_file(file: FileIO, size: int) -> Array:
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return np.asarray(_Map(address, size))
+
+
+def fault_huge_pages(view: Array, huge: bool) -> None:
+    """Whether a fault in a map should read and map megabytes at once."""
+    if LINUX:
+        start = view.ctypes.data & -mmap.PAGESIZE
+        _libc().madvise(
+            start, view.ctypes.data + view.nbytes - start, mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE
+        )
 
 
 @functools.cache

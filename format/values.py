@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import CODES, Array, as_dtype, bits
+from .dtypes import CODES, DTYPES, Array, as_dtype, bits, holds
 from .errors import ShardsetError
 from .manifest import MAX_COUNT, Kind
 
@@ -88,14 +88,32 @@ def _from_list(entries: list[Any] | tuple[Any, ...]) -> tuple[Kind, Array]:
     """A regular nest of numbers is an array, and any other list is JSON."""
     if entries and isinstance(entries[0], str):
         return to_array(entries, "json")
+    if entries and (
+        hasattr(entries[0], "detach") or (isinstance(entries[0], np.ndarray) and entries[0].dtype.kind not in "SUT")
+    ):
+        entries = [to_array(entry)[1] if hasattr(entry, "shape") else entry for entry in entries]
     try:
-        array = np.asarray([_from_tensor(x) for x in entries] if entries and hasattr(entries[0], "detach") else entries)
-    except (ValueError, AttributeError):
+        array = np.asarray(entries)
+    except ValueError:
         return to_array(entries, "json")
     if array.dtype not in CODES:
         return to_array(entries, "json")
-    if array.dtype == np.float64 and (huge := np.abs(array) > MAX_COUNT).any():
-        for given, stored in zip(np.array(entries, object)[huge], array[huge].tolist(), strict=True):
-            if given != stored:
-                raise ShardsetError(f"no one dtype holds {given} and the other numbers of the list exactly.")
-    return "array", array
+    is_suspect = (
+        array.dtype == np.float64
+        and array.size
+        and ((np.abs(array) > MAX_COUNT).any() or (np.trunc(array) == array).all())
+    )
+    return "array", _exact(entries, array) if is_suspect else array
+
+
+def _exact(entries: Any, floats: Array) -> Array:
+    """numpy makes floats of integers that no one integer type of its choosing holds, and may round them."""
+    numbers = [x.item() if hasattr(x, "item") else x for x in np.array(entries, object).flat]
+    if all(isinstance(number, int) for number in numbers):
+        for dtype in (DTYPES["I64"], DTYPES["U64"]):
+            if holds(dtype, min(numbers), max(numbers)):
+                return np.array(numbers, dtype).reshape(floats.shape)
+    for given, stored in zip(numbers, floats.ravel().tolist(), strict=True):
+        if isinstance(given, int) and given != stored:
+            raise ShardsetError(f"no one dtype holds {given} and the other numbers of the list exactly.")
+    return floats

@@ -20,6 +20,7 @@ from .staging import Stage
 from .values import encode_json, to_array
 
 _BUFFER_BYTES = 2**22
+_ITEM_OVERHEAD = 16  # even an empty item takes room in the records of the fields that it lacks
 _ENCODED: dict[str, Kind] = {"text": "text", "bytes": "bytes", "json": "json"}
 
 
@@ -77,7 +78,7 @@ class Writer:
         """Append one item. Values are arrays, tensors, numbers, text, bytes, lists or dicts; None is absent."""
         if not self._open:
             raise self._closed()
-        fields, number, pending, others = self._fields, self._items, self._pending, []
+        fields, number, pending, others = self._fields, self._items, self._pending + _ITEM_OVERHEAD, []
         try:
             for name, value in item.items():
                 if name in fields and (size := fields[name].offer(number, value)):
@@ -116,6 +117,7 @@ class Writer:
         if len(set(counts.values())) > 1:
             raise ShardsetError(f"{self.path}: the fields have different numbers of items: {counts}.")
         with self._writing():
+            self._flush()
             for name in given:
                 if name in lists:
                     self._append_each(name, lists[name])
@@ -196,6 +198,8 @@ class Writer:
 
     def _is_list(self, name: str, value: Any) -> bool:
         """Whether `extend` has to take a field's items one by one."""
+        if isinstance(value, str | bytes | Mapping):
+            return False
         if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "OSUT":
             return True
         return isinstance(value, list | tuple) or self._declared.get(name, ("array",))[0] != "array"

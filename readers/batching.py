@@ -55,11 +55,21 @@ class Limits:
     most: int | Ints
     by_part: bool
 
+    def options(self) -> dict[str, Any]:
+        return {"max_rows": self.max_rows, "by_part": self.by_part}
+
     def identity(self) -> dict[str, Any]:
-        batch_size = np.asarray(self.most).tolist()
-        if isinstance(batch_size, list):
-            batch_size = f"by part, {hashlib.sha256(str(batch_size).encode()).hexdigest()[:16]}"
-        return {"max_rows": self.max_rows, "batch_size": batch_size, "by_part": self.by_part}
+        parts = [part.stop for part in self.reader.store.parts] if isinstance(self.reader, StoreReader) else []
+        return {
+            "max_rows": self.max_rows,
+            "batch_size": self.most if isinstance(self.most, int) else _digest(self.most.tolist()),
+            "by_part": self.by_part and _digest(parts),
+            "padding": _digest([self.reader.padding_of(field) for field in self.max_rows]),
+        }
+
+
+def _digest(values: list[Any]) -> str:
+    return hashlib.sha256(str(values).encode()).hexdigest()[:16]
 
 
 def limits(reader: Any, batch_size: BatchSize | None, max_rows: Mapping[str, int] | None, by_part: bool) -> Limits:

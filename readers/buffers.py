@@ -73,5 +73,5 @@ def _idle_bytes() -> int:
 
 def _give_back(memory: memoryview, _: object) -> None:
     del _lent[id(memory)]
-    if _idle_bytes() < _IDLE_BYTES:
+    if len(memory) <= 4 * _IDLE_BYTES and _idle_bytes() < _IDLE_BYTES:
         _idle.setdefault(len(memory), deque()).append(memory)

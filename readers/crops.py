@@ -24,6 +24,7 @@ class Crops(StoreReader):
     """
 
     shown = ("length", "short", "center")
+    _unaligned = ", or leave one uncut with whole="
 
     def __init__(
         self,

@@ -82,10 +82,15 @@ class Gather:
         if self._size is None:
             self._size = sum(shard.size for column in self.columns for shard in column.shards)
         before, self._from_disk = self._from_disk, self._from_disk + count
+        warming = self._warming
         if before <= _WARM_UP_SHARE * self._size < self._from_disk:
-            self._warming = self._size < 0.8 * system.cache_room()
-        elif self._from_disk > 1.5 * self._size:  # pages are being evicted after all, so start over
-            self._warming, self._from_disk = False, self._size
+            warming = self._size < 0.8 * system.cache_room()
+        elif self._from_disk > 1.5 * self._size:  # pages are being evicted after all
+            warming = False
+        if warming != self._warming:
+            self._warming = warming
+            for column in self.columns:
+                column.set_warming(warming)
 
 
 def span_table(source: Ints | int, start: Ints | int, count: Ints | int, at: Ints) -> Ints:

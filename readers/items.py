@@ -47,6 +47,10 @@ class Items(StoreReader):
     def padded_rows(self, field: str, samples: Ints, epoch: Epoch) -> Ints:
         return self._padded_rows(field, self.selection.items(samples))
 
+    def padding_of(self, field: str) -> str:
+        name = self._budgeted(field)
+        return f"{name} {np.asarray(self._limits.get(name)).tolist()} {self._offered[Key(name)].multiple}"
+
     def most_padded_rows(self, field: str) -> int:
         return max((int(self._padded_rows(field, items).max()) for items in self.selection.chunks()), default=0)
 
@@ -64,7 +68,9 @@ class Items(StoreReader):
         for name, field in self.fields.items():
             output, limit = item_output(field), self._limits.get(name)
             if limit is not None:
-                output = replace(output, fixed=(limit if isinstance(limit, int) else 0, *output.fixed[1:]))
+                output = replace(
+                    output, explicit=True, fixed=(limit if isinstance(limit, int) else 0, *output.fixed[1:])
+                )
             multiple = whole_number("multiple", multiples.get(name, 1))
             self._offered[Key(name)] = replace(output, multiple=multiple, left=self.side == "left")
         return self._offered
@@ -104,11 +110,16 @@ class Items(StoreReader):
         limits = self._limits[name]
         return limits[self._parts_holding(items)] if isinstance(limits, np.ndarray) else limits
 
-    def _padded_rows(self, name: str, items: Ints) -> Ints:
-        name = self.keys[name].field if name in self.keys else name
+    def _budgeted(self, key: str) -> str:
+        """The field that max_rows means by a name."""
+        name = self.keys[key].field if key in self.keys else key
         known("max_rows", [name], self.fields)
         if not is_sequence(self.fields[name]):
             raise UsageError(f"max_rows= can't count {self.fields[name]!r}, which is not a sequence of like rows.")
+        return name
+
+    def _padded_rows(self, key: str, items: Ints) -> Ints:
+        name = self._budgeted(key)
         lengths = self._limit(name, items) if name in self._limits else self._lengths(self.fields[name], items)
         return spread(self._offered[Key(name)].room(0, lengths), len(items))
 

@@ -29,7 +29,7 @@ class Key(NamedTuple):
 def field_output(field: Field, axes: tuple[int, ...]) -> Output:
     """A field as it is stored, with these least sizes for its padded axes."""
     if field.kind != "array":
-        return Output(field.dtype, field.dtype, "encoded", decode=field.decode)
+        return Output(field.dtype, field.dtype, "encoded", kind=field.kind, decode=field.decode)
     return Output(field.dtype, field.dtype, row=field.row_shape, fixed=axes)
 
 
@@ -54,7 +54,7 @@ def resolve(
     values = [key for key in names if not key.extra]
     for option, given in (("dtype", dtype), ("pad", pad)):
         if isinstance(given, Mapping):
-            known(option, given, [name for key in values for name in (key.field, str(key), names[key])])
+            known(option, given.keys() - {"*"}, [name for key in values for name in (key.field, str(key), names[key])])
     resolved: dict[str, tuple[Key, Output]] = {}
     for key, name in names.items():
         if name in resolved:
@@ -62,7 +62,9 @@ def resolve(
         output = offered[key]
         if not key.extra:
             output = _with_dtype(output, fields[key.field], _setting(dtype, key, name, output))
-            output = _with_pad(output, name, _setting(pad, key, name, output))
+            output = _with_pad(
+                output, name, _setting(pad, key, name, output, is_mask=output.dtype == BOOL or "mask" in key.field)
+            )
         resolved[name] = key, output
     if not resolved:
         raise UsageError("The batch would have no keys: there are no fields to read.")
@@ -79,11 +81,16 @@ def _name(key: Key, rename: Mapping[str, str | None]) -> str | None:
     return (_name(parent, rename) or str(parent)) + (key.extra or key.shift)
 
 
-def _setting(given: Any, key: Key, name: str, output: Output) -> list[Any]:
-    """The option's value for a key, in a list that is empty if there is none. One value serves all arrays."""
+def _setting(given: Any, key: Key, name: str, output: Output, is_mask: bool = False) -> list[Any]:
+    """The option's value for a key, in a list that is empty if there is none. One value, or "*", serves all arrays."""
     if isinstance(given, Mapping):
-        return [given[choice] for choice in (str(key), name, key.field) if choice in given][:1]
-    return [given] if given is not None and output.form == "array" else []
+        for choice in (name, str(key), key.field):
+            if choice in given:
+                return [given[choice]]
+        given = given.get("*")
+    if given is None or output.form != "array":
+        return []
+    return [0 if is_mask else given]  # a pad token in a stored mask would make the padding count
 
 
 def _with_dtype(output: Output, field: Field, setting: list[Any]) -> Output:

@@ -45,7 +45,7 @@ def _padded(output: Output, spans: Spans, batches: Batches) -> Layout:
     shapes[:, 0] = batches.sizes
     rooms = []
     for axis, extent in enumerate(spans.extent):
-        needed = extent if axis or spans.room is None else spans.room
+        needed = extent if axis or spans.room is None else np.maximum(spans.room, extent)
         shapes[:, 1 + axis] = room = output.room(axis, batches.longest(needed))
         rooms.append(batches.per_sample(room))
     at = batches.slot * rooms[0] if rooms else batches.slot

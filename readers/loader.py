@@ -17,7 +17,7 @@ from .plan import Plan
 from .prefetch import prefetched
 from .progress import Progress
 from .ranks import own_cpus
-from .reader import Reader
+from .reader import Reader, require_stock
 from .schedule import Cursor, Steps
 from .spans import Epoch
 
@@ -25,6 +25,7 @@ Group = tuple[list[Any], Any, list[Cursor], list[bool]]
 
 _MOST_THREADS = 4
 _GROUP_BYTES, _GROUP_BATCHES = 2**24, 32  # small batches cross the thread boundary together
+_PLAN_SPANS = 2**19  # which bounds a plan's memory where a sample has many
 
 
 class Loader(Progress):
@@ -52,10 +53,7 @@ class Loader(Progress):
         device: torch.device | str | int | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(reader, Reader):
-            raise UsageError(f"A Loader takes a shardset reader, such as Items(path), not {reader!r:.80}.")
-        if type(reader).__getitem__ is not Reader.__getitem__:
-            raise UsageError(f"A Loader would bypass {type(reader).__name__}.__getitem__. Use transform= instead.")
+        require_stock(reader, "Loader")
         if "num_workers" in options:
             raise UsageError("A Loader has no worker processes. Leave num_workers out, or set threads=.")
         super().__init__(reader, batch_size, **options)
@@ -71,7 +69,7 @@ class Loader(Progress):
     def _produce(self, schedule: Iterator[Steps]) -> Generator[tuple[Any, Cursor, bool], None, None]:
         transfer = Transfer(self.device, self.pin_memory)
         threads = max(1, min(_MOST_THREADS, own_cpus() - 1)) if self.threads is None else self.threads
-        plans = (self._tasks(steps, transfer) for steps in schedule)
+        plans = self._plans(schedule, transfer)
         inline = (task() for tasks in plans for task in tasks)
         with closing(prefetched(plans, threads, self.prefetch or threads + 3) if threads else inline) as groups:
             for batches, event, cursors, fillers in groups:
@@ -81,10 +79,17 @@ class Loader(Progress):
                         transfer.receive(batches[-1], event)
                     yield batches.pop(), cursor, filler
 
-    def _tasks(self, steps: Steps, transfer: Transfer) -> list[Callable[[], Group]]:
+    def _plans(self, schedule: Iterator[Steps], transfer: Transfer) -> Iterator[list[Callable[[], Group]]]:
         # Blocks are meant for the kernel's read-ahead. An unshuffled order may still be scattered by its batching.
-        scattered = {"blocks": False, "sequential": None}.get(self.order, True)
-        plan = self.reader.plan(steps.samples, steps.bounds, Epoch(self.seed, steps.epoch), scattered)
+        scattered, most = {"blocks": False, "sequential": None}.get(self.order, True), 1
+        for rest in schedule:
+            while rest.cursors:
+                steps, rest = rest.cut(most)
+                plan = self.reader.plan(steps.samples, steps.bounds, Epoch(self.seed, steps.epoch), scattered)
+                most = max(1, _PLAN_SPANS * len(steps.cursors) // max(1, plan.span_count))
+                yield self._tasks(plan, steps, transfer)
+
+    def _tasks(self, plan: Plan, steps: Steps, transfer: Transfer) -> list[Callable[[], Group]]:
         count = len(steps.cursors)
         # A transform may be slow, and should keep every thread busy.
         size = 1 if self.transform else max(1, min(count // 4, _GROUP_BATCHES, _GROUP_BYTES // max(1, *plan.sizes())))

@@ -15,7 +15,7 @@ from .gather import Gather
 from .indices import Indices
 from .keys import INT64
 from .options import known, listed, refuse_unknown, whole_number
-from .reader import Reader
+from .reader import Reader, require_stock
 from .shuffle import derive, permute
 from .spans import MIX, Epoch, Output, Spans, interleave
 
@@ -28,11 +28,19 @@ class Mix(Reader):
     """
 
     def __init__(
-        self, readers: Sequence[Reader], weights: Sequence[float], length: int, *, extras: Any = (), **unknown: Any
+        self,
+        readers: Sequence[Reader],
+        weights: Sequence[float],
+        length: int | None = None,
+        *,
+        extras: Any = (),
+        **unknown: Any,
     ) -> None:
         refuse_unknown(self, unknown)
         known("extras", listed(extras), ["source"])
         self.readers, self.length = list(readers), whole_number("length", length)
+        for reader in self.readers:
+            require_stock(reader, "Mix")
         self._epoch: torch.Tensor | None = None
         if len(weights) != len(self.readers) or not all(0 <= w < math.inf for w in weights) or not sum(weights):
             raise UsageError(f"Mix needs a weight of 0 or more for each of its {len(readers)} readers, not {weights}.")
@@ -81,6 +89,9 @@ class Mix(Reader):
         for number, place, inner, inner_epoch in self._deal(samples, epoch):
             places.append(place)
             parts.append(self.readers[number].spans(inner, inner_epoch))
+            for key, output in self.readers[number].outputs.items():
+                if output.fixed[:1] != self.outputs[key].fixed[:1] and output.fixed[0]:  # a length of this reader's own
+                    parts[-1][key] = replace(parts[-1][key], room=np.full(len(inner), output.fixed[0]))
             sources[place] = number
         joined = {key: interleave([part[key] for part in parts], places, len(samples)) for key in parts[0]}
         return joined | {"source": Spans(sources, 1)} if self._tagged else joined
@@ -90,6 +101,9 @@ class Mix(Reader):
         for number, place, inner, inner_epoch in self._deal(samples, epoch):
             rows[place] = self.readers[number].padded_rows(field, inner, inner_epoch)
         return rows
+
+    def padding_of(self, field: str) -> str:
+        return str([reader.padding_of(field) for reader in self.readers])
 
     def most_padded_rows(self, field: str) -> int:
         return max(r.most_padded_rows(field) for r, count in zip(self.readers, self.counts, strict=True) if count)
@@ -149,14 +163,15 @@ def _common_outputs(readers: Sequence[Reader]) -> dict[str, Output]:
                     f"Reader {number} of the mix has {name} {other[name]} for {key!r}, but reader 0 has {mine[name]}."
                 )
             fixed = tuple(a if a == b else 0 for a, b in zip(ours.fixed, theirs.fixed, strict=True))
-            common[key] = replace(ours, fixed=fixed)
+            common[key] = replace(ours, fixed=fixed, explicit=ours.explicit or theirs.explicit)
     return common
 
 
 def _traits(output: Output) -> dict[str, str]:
     """What readers must agree on to share a batch."""
     traits = {
-        "the form": output.form,
+        "the kind": output.kind,
+        "the length": output.fixed if output.form == "cu_seqlens" else None,
         "the dtype": output.dtype,
         "the stored dtype": output.gathered,
         "the row shape": output.row,

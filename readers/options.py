@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..format import UsageError
+from ..format import Part, UsageError
 from ..format.errors import suggest
 
 
@@ -30,7 +30,7 @@ def known(option: str, names: Iterable[Any], choices: Iterable[str]) -> None:
 
 def listed(value: Any) -> list[Any]:
     """Options that take a list of names also take one name."""
-    return [value] if isinstance(value, str | int) else list(value)
+    return [value] if isinstance(value, str | int | Part) else list(value)
 
 
 def refuse_unknown(instance: object, unknown: Mapping[str, Any]) -> None:

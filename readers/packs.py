@@ -11,11 +11,11 @@ from ..format.errors import StrPath
 from .jit import compiled
 from .keys import Key
 from .options import whole_number
-from .segments import SEGMENT_KEYS, require_documents, segment_spans, sequence_outputs
+from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
 from .selection import Selection, item_dtype
 from .shuffle import derive, permute
 from .spans import Epoch, Output, Spans, expand
-from .store_reader import StoreReader, is_sequence
+from .store_reader import StoreReader, is_sequence, require_documents
 
 _BLOCK = 2**18
 

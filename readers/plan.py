@@ -25,6 +25,7 @@ class Plan:
         self._gather, self._outputs, self._scattered = gather, outputs, scattered
         self.spans, self._batches = spans, Batches(bounds)
         self._layouts = [lay_out(output, spans[key], self._batches) for key, output in outputs.items()]
+        self.span_count = sum(layout.table.shape[1] for layout in self._layouts)
         self._jobs = np.zeros((len(bounds) - 1, len(outputs), kernel.JOB_SIZE), np.int64)
         self._shapes = []
         for jobs, output, layout in zip(self._jobs.transpose(1, 2, 0), outputs.values(), self._layouts, strict=True):
@@ -71,10 +72,7 @@ class Plan:
             return cumulative(tensor.numpy())
         if output.form == "encoded":
             return self._decode(tensor.numpy().tobytes(), self.spans[key], output, number)
-        if is_integer(output.dtype):
-            tensor = to_tensor(cast(to_array(tensor, output.gathered), output.dtype, f"key {key!r}"))
-        else:
-            tensor = tensor.to(TORCH_DTYPES[output.dtype])
+        tensor = _converted(tensor, output, key)
         if pad := _pad_bits(output.pad, output.dtype):  # the pad value may not exist in the stored type
             job = job.copy()
             job[[kernel.OUT, kernel.ITEMSIZE, kernel.PAD, kernel.PAD_ONLY]] = tensor.data_ptr(), tensor.itemsize, pad, 1
@@ -90,6 +88,16 @@ class Plan:
                 output.pad if absent else v for v, absent in zip(values, spans.absent[samples].tolist(), strict=True)
             ]
         return values
+
+
+def _converted(tensor: torch.Tensor, output: Output, key: str) -> torch.Tensor:
+    """torch's cast is quick, but wraps integers and overflows floats in silence. The checked one settles any doubt."""
+    dtype = output.dtype
+    if dtype.kind == "b" or (dtype.itemsize > 1 and not is_integer(dtype)):
+        result = tensor.to(TORCH_DTYPES[dtype])
+        if dtype.kind == "b" or dtype.itemsize > output.gathered.itemsize or not result.isinf().any():
+            return result
+    return to_tensor(cast(to_array(tensor, output.gathered), dtype, f"key {key!r}"))
 
 
 def cumulative(lengths: Array) -> torch.Tensor:

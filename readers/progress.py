@@ -1,6 +1,7 @@
 """What Sampler and Loader share: the sampling options, and the place that the loop has reached."""
 
 import copy
+import logging
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sized
 from contextlib import closing
@@ -72,6 +73,8 @@ class Progress:
         self._batching = (
             limits(reader, batch_size, max_rows, by_part) if planned else whole_number("batch_size", batch_size)
         )
+        if not len(reader):
+            logging.getLogger("shardset").warning("There is nothing to sample from %r.", reader)
         self._place = rank, world_size
         self._dealing = whole_number("steps_multiple_of", steps_multiple_of), drop_last, even
         self._lengths: dict[tuple[int, int, int], int] = {}
@@ -83,7 +86,7 @@ class Progress:
         self._skip = False  # set_epoch has asked for an epoch that the saved state had finished
 
     def __repr__(self) -> str:
-        batching = {"batch_size": self._batching} if isinstance(self._batching, int) else self._batching.identity()
+        batching = {"batch_size": self._batching} if isinstance(self._batching, int) else self._batching.options()
         shown = {**batching, "order": self.order, "seed": self.seed, "epochs": self.epochs}
         options = ", ".join(f"{name}={value!r}" for name, value in shown.items())
         return f"{type(self).__name__}({options}) at epoch {self.epoch}, position {self.position:,}, of {self.reader!r}"
@@ -164,6 +167,8 @@ class Progress:
             return
         if self.order == "sequential" and not self._placed:
             self._cursor = Cursor(self._cursor.epoch)
+        if not self._placed and self._cursor.position and self._has_no_step_left():
+            self._cursor = Cursor(self._cursor.epoch + 1)
         end = self._end()
         while end is None or self._cursor.epoch < end:
             process = os.getpid()
@@ -176,6 +181,11 @@ class Progress:
                         break
                 else:
                     self._cursor, self._placed, self._restored = Cursor(end or 0), False, False
+
+    def _has_no_step_left(self) -> bool:
+        """With even=False, a rank's share of an epoch can end a step before the epoch does."""
+        schedule = self._schedule()
+        return not schedule.even and next(schedule.steps(self._cursor, self._cursor.epoch + 1), None) is None
 
     def _check_ranks_agree(self) -> None:
         if self._schedule().world > 1:

@@ -30,7 +30,7 @@ class Reader(Dataset[Any], ABC):
     plain_samples = False  # whether a sample has Python numbers for scalars, and no key for an absent value
 
     def __init_subclass__(cls) -> None:
-        if "__getitem__" in vars(cls) and "__getitems__" not in vars(cls):
+        if cls.__getitem__ is not Reader.__getitem__ and "__getitems__" not in vars(cls):
             cls.__getitems__ = None  # type: ignore[assignment]  # or a DataLoader would bypass the subclass's method
 
     @abstractmethod
@@ -52,6 +52,10 @@ class Reader(Dataset[Any], ABC):
         """The number of the part in which each sample begins."""
         raise UsageError(f"The samples of {type(self).__name__} don't each belong to a part.")
 
+    def padding_of(self, field: str) -> str:
+        """Whatever besides the data decides `padded_rows`."""
+        return ""
+
     def most_padded_rows(self, field: str) -> int:
         return int(self.padded_rows(field, np.zeros(0, np.int64), Epoch()).max(initial=0))
 
@@ -63,7 +67,8 @@ class Reader(Dataset[Any], ABC):
 
     def __getitems__(self, indices: Any) -> list[Any]:
         """The stock DataLoader's way to get a list of samples. One gather reads them all."""
-        if single.next_collate_fn(sys._getframe(1)) in (default_collate, self.collate):
+        collate_fn = single.next_collate_fn(sys._getframe(1))
+        if collate_fn in (default_collate, self.collate) and type(self).collate is Reader.collate:
             return [single.Collated(self[indices])]
         return self._samples(*self._request(indices))
 
@@ -138,6 +143,16 @@ class Reader(Dataset[Any], ABC):
             if self.plain_samples:
                 _make_plain(sample, plan.spans, number)
         return samples
+
+
+def require_stock(reader: object, user: str) -> None:
+    """Loader and Mix work from a reader's spans."""
+    if not isinstance(reader, Reader):
+        raise UsageError(f"A {user} takes shardset readers, such as Items(path), not {reader!r:.80}.")
+    if type(reader).__getitem__ is not Reader.__getitem__:
+        raise UsageError(
+            f"A {user} would bypass {type(reader).__name__}.__getitem__. Use transform= of Loader instead."
+        )
 
 
 def _make_plain(sample: single.Sample, spans: Mapping[str, Spans], number: int) -> None:

@@ -75,8 +75,8 @@ def collate(key: str, output: Output | None, samples: Sequence[Mapping[str, Any]
         return [sample.get(key, output.pad) for sample in samples]
     if output.form == "cu_seqlens":
         return cumulative(np.concatenate([np.diff(sample[key].numpy()) for sample in samples]))
-    dtype, axes = TORCH_DTYPES[output.dtype], len(output.fixed)
-    missing = torch.full((0,) * axes + output.row, output.pad, dtype=dtype) if absent else None
+    dtype = TORCH_DTYPES[output.dtype]
+    missing = torch.full(output.fixed + output.row, output.pad, dtype=dtype) if absent else None
     tensors = [
         v if isinstance(v, torch.Tensor) else missing if v is None else torch.tensor(v, dtype=dtype) for v in values
     ]
@@ -89,9 +89,14 @@ def stack(tensors: Sequence[Any], output: Output, room: int = 0) -> torch.Tensor
     shapes = {tensor.shape for tensor in tensors} if axes else {first.shape}
     if first.dtype != TORCH_DTYPES[output.dtype] or first.ndim != axes + len(output.row) or first.requires_grad:
         return torch.stack(list(tensors))  # the caller has made it into something else
-    longest = [max(sizes) for sizes in zip(*shapes, strict=True)]
-    padded = [int(output.room(axis, max(longest[axis], 0 if axis else room))) for axis in range(axes)]
-    shape = (*padded, *longest[axes:])
+    shape = tuple(max(sizes) for sizes in zip(*shapes, strict=True))
+    if axes:  # only padding that was asked for, so that a sample which the caller has cut stays cut
+        shape = (
+            *(size or fixed for size, fixed in zip(shape, output.fixed, strict=False)),
+            *shape[axes:],
+        )  # all absent
+        least = max(shape[0], room, output.fixed[0] * output.explicit)
+        shape = (-(-least // output.multiple) * output.multiple, *shape[1:])
     batch = pooled((len(tensors), *shape), output.dtype)
     if shapes == {shape}:
         return torch.stack(list(tensors), out=batch)

@@ -33,6 +33,15 @@ class Steps(NamedTuple):
     cursors: list[Cursor]
     filler: list[bool]
 
+    def cut(self, count: int) -> tuple["Steps", "Steps"]:
+        """The first `count` steps, and the rest."""
+        count = min(count, len(self.cursors))
+        at = self.bounds[count]
+        return (
+            Steps(self.epoch, self.samples[:at], self.bounds[: count + 1], self.cursors[:count], self.filler[:count]),
+            Steps(self.epoch, self.samples[at:], self.bounds[count:] - at, self.cursors[count:], self.filler[count:]),
+        )
+
 
 @dataclass(frozen=True)
 class Schedule:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..format import Store, UsageError
+from ..format import UsageError
 from .kernel import COUNTING
 from .keys import INT32, INT64, Key, field_output
 from .spans import Output, Spans, spread
@@ -20,15 +20,7 @@ def sequence_outputs(reader: StoreReader, length: int, shift: int) -> dict[Key, 
             raise UsageError(f"{type(reader).__name__} can't cut {field!r}, which is not a sequence of like rows.")
         offered |= {Key(name, suffix): field_output(field, (length,)) for suffix in ("", ".next")[: 1 + bool(shift)]}
     ids = Output(INT64, INT64, fixed=(length,))
-    return offered | {POSITIONS: ids, SEGMENTS: ids, CU_SEQLENS: Output(INT32, INT32, "cu_seqlens")}
-
-
-def require_documents(store: Store, wanted: str) -> None:
-    if store.metadata.get("unsplit"):
-        raise UsageError(
-            f"{store.path}: its items are whole files of tokens, not documents, so it has no {wanted}. "
-            "Convert it with --split-after TOKEN."
-        )
+    return offered | {POSITIONS: ids, SEGMENTS: ids, CU_SEQLENS: Output(INT32, INT32, "cu_seqlens", fixed=(length,))}
 
 
 def segment_spans(items: Spans, samples: int, length: int) -> dict[Key, Spans]:

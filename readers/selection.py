@@ -26,9 +26,7 @@ class Selection:
         """The store's numbers for the items at some positions of the selection."""
         if self._firsts is None:
             return self._starts[positions].astype(np.int64)
-        run = 0 if len(self._starts) == 1 else self._firsts.searchsorted(positions, "right") - 1
-        items: Ints = positions + (self._starts[run] - self._firsts[run])
-        return items
+        return along_runs(self._starts, self._firsts, positions)
 
     def chunks(self) -> Iterator[Ints]:
         for first in range(0, len(self), SCAN_ITEMS):
@@ -47,6 +45,13 @@ class Selection:
         for firsts, lasts in self.runs():
             digest.update(np.stack([firsts, lasts], axis=1).astype("<i8").tobytes())
         return digest.hexdigest()[:16]
+
+
+def along_runs(starts: Array, firsts: Ints, positions: Ints) -> Ints:
+    """The numbers at some positions of runs laid end to end. Run i counts from `starts[i]` at position `firsts[i]`."""
+    run = 0 if len(starts) == 1 else firsts.searchsorted(positions, "right") - 1
+    numbers: Ints = positions + (starts[run] - firsts[run])
+    return numbers
 
 
 def item_dtype(store: Store) -> DType:

@@ -30,10 +30,12 @@ class Output:
     form: Literal["array", "encoded", "cu_seqlens"] = "array"
     row: tuple[int, ...] = ()
     fixed: tuple[int, ...] = ()
+    explicit: bool = False  # whether the first of those was asked for, and is not just what samples have
     pad: Any = 0
     optional: bool = False
     multiple: int = 1
     left: bool = False
+    kind: str = "array"
     decode: Callable[[bytes], Any] = bytes
 
     def room(self, axis: int, longest: Any) -> Any:

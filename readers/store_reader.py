@@ -28,13 +28,15 @@ class StoreReader(Reader):
 
     fields: the fields to read; by default all that the reader can.
     rename: new names by key. "<field>.next" and the like follow their field. None drops a key.
-    dtype, pad: one value for all arrays, or values by field or key. A pad value also stands for an absent value.
+    dtype, pad: one value for all arrays, or values by field or key, with "*" for the rest. A pad value also stands
+        for an absent value. Masks are padded with 0 unless they are named.
     extras: more keys: "mask", "length", "index", or just one such as "tokens.mask", and those of the subclass.
     parts, items: the parts to read, by name or number, and the items, by their numbers in the store.
     bare: give the only key's value instead of a dict.
     """
 
     shown: ClassVar[tuple[str, ...]] = ()  # the attributes that decide which data a sample is
+    _unaligned: ClassVar[str] = ""  # another way out where fields differ in length
 
     def __init__(
         self,
@@ -73,13 +75,12 @@ class StoreReader(Reader):
 
     def split(self: Self, fraction: float, seed: int = 0) -> tuple[Self, Self]:
         """Two readers like this one: one without a random `fraction` of the items, and one with only those."""
+        if not isinstance(fraction, float) or not 0 < fraction < 1:
+            raise UsageError(f"split takes the fraction to hold out, between 0 and 1, not {fraction!r}.")
+        require_documents(self.store, "items to split; parts= can hold out whole files")
         count = len(self.selection)
-        held = round(count * fraction)
-        if not 0 < held < count:
-            raise UsageError(
-                f"{self.store.path}: {fraction!r} of {count:,} items leaves one side of the split empty. "
-                "A stream of tokens needs cutting into documents first: convert it with --split-after."
-            )
+        if not 0 < (held := round(count * fraction)) < count:
+            raise UsageError(f"{self.store.path}: {fraction} of {count:,} items leaves one side of the split empty.")
         chosen = np.zeros(count, bool)
         chosen[permute(np.arange(held), count, derive(0, seed))] = True
         items = np.concatenate([chunk.astype(item_dtype(self.store)) for chunk in self.selection.chunks()])
@@ -138,10 +139,13 @@ class StoreReader(Reader):
                 ours, theirs = self._lengths(first, items), self._lengths(other, items)
                 if (differ := ours != theirs).any():
                     at = differ.argmax()
+                    advice = (
+                        ", or convert with --split-after" if self.store.metadata.get("unsplit") else self._unaligned
+                    )
                     raise ShardsetError(
                         f"{self.store.path}: item {items[at]:,} has {ours[at]:,} rows of {first.name!r} but "
-                        f"{theirs[at]:,} of {other.name!r}, so they can't be cut at the same places. Choose with "
-                        "fields=, or convert with --split-after and read whole documents."
+                        f"{theirs[at]:,} of {other.name!r}, so they can't be cut at the same places. "
+                        f"Choose with fields={advice}."
                     )
         return groups
 
@@ -162,7 +166,17 @@ class StoreReader(Reader):
 
 
 def as_store(source: StrPath | Store) -> Store:
+    if isinstance(source, list | tuple):
+        raise UsageError("A reader reads one dataset. Join several with merge, or their readers with Mix.")
     return source if isinstance(source, Store) else Store(source)
+
+
+def require_documents(store: Store, wanted: str) -> None:
+    if store.metadata.get("unsplit"):
+        raise UsageError(
+            f"{store.path}: its items are whole files of tokens, not documents, so it has no {wanted}. "
+            "Convert it with --split-after TOKEN."
+        )
 
 
 def is_sequence(field: Field) -> bool:

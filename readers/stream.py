@@ -7,7 +7,7 @@ import numpy as np
 from ..format import Field
 from ..format.dtypes import Ints
 from ..format.field import Take
-from .selection import Selection
+from .selection import Selection, along_runs
 from .spans import Sizes, Spans, expand, pick, spread
 from .store_reader import StoreReader, is_sequence
 
@@ -29,9 +29,7 @@ class Stream:
 
     def rows(self, positions: Ints) -> Ints:
         """The field's rows at some positions of the stream."""
-        run = 0 if len(self._starts) == 1 else self._firsts.searchsorted(positions, "right") - 1
-        rows: Ints = positions + (self._starts[run] - self._firsts[run])
-        return rows
+        return along_runs(self._starts, self._firsts, positions)
 
     def spans(self, starts: Ints, counts: Sizes, length: int) -> Spans:
         """Pieces of the stream, each at the start of a sample of `length` rows."""

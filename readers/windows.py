@@ -9,8 +9,9 @@ from ..format.dtypes import Ints
 from ..format.errors import StrPath
 from .keys import Key
 from .options import one_of, whole_number
-from .segments import SEGMENT_KEYS, require_documents, segment_spans, sequence_outputs
+from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
 from .spans import Epoch, Output, Sizes, Spans
+from .store_reader import require_documents
 from .stream import StreamReader
 
 
@@ -75,7 +76,8 @@ class Windows(StreamReader):
         if self.tail == "pad" and self.step < self.length:
             scored = (self.length - self.step) * (samples > 0)
             fresh = Spans(1, counts - scored, (self.length,), offset=scored)
-            located |= {Key(name, ".next", ".mask"): fresh for name in self.fields}
+            for name in self.fields:
+                located |= {Key(name, ".next", ".mask"): fresh, Key(name, ".next", ".length"): Spans(fresh.count, 1)}
         if self._segmented:
             items = self._stream.by_item(self._stream.spans(starts, counts, self.length), len(samples))
             located |= segment_spans(items, len(samples), self.length)

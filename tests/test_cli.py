@@ -1,26 +1,12 @@
 """info, show and merge, as the shell sees them."""
 
 import json
-import sys
 
 import numpy as np
 import pytest
 from datasets_made import write
 
-from shardset.cli import main
 from shardset.format import Store, Writer
-
-
-@pytest.fixture
-def shardset(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["shardset", *map(str, arguments)])
-        monkeypatch.setattr(sys, "excepthook", sys.excepthook)
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, "".join(capsys.readouterr())
-
-    return call
 
 
 @pytest.fixture
@@ -41,7 +27,7 @@ def test_info_needs_only_the_index(shardset, path):
     assert (status, tokens["dtype"], tokens["stored"], tokens["rows"]) == (0, "int64", ["uint16"], 5050)
     assert lengths["percentiles"] == {"p5": 5, "p25": 25, "p50": 50, "p75": 75, "p95": 95, "p99": 99}
     assert lengths["histogram"][0] == [1, 13, 13] and lengths["histogram"][-1] == [92, 100, 9]
-    assert fields["note\x1b[0m"]["absent"] == 99
+    assert (fields["note\x1b[0m"]["absent"], fields["note\x1b[0m"]["lengths"]["min"]) == (99, 6)
 
 
 def test_names_and_values_reach_the_terminal_as_text(shardset, path):
@@ -66,4 +52,5 @@ def test_bad_data_exits_with_1_and_bad_usage_with_2(shardset, path):
         f"error: {path.parent}: is not a dataset, but holds these: set. Name one of them. [manifest-present]\n",
     )
     assert shardset("show", path, 100) == (2, f"error: {path}: there is no item 100 among 100.\n")
+    assert shardset("--version")[1].startswith("shardset 0.")
     assert shardset("inof", path)[0] == 2

@@ -1,25 +1,16 @@
-import sys
 
 import numpy as np
 import pytest
 from legacy_files import pkl_segment
 
-from shardset.cli import main
 from shardset.format import Store
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.fixture
-def shardset(monkeypatch, capsys, caplog, tmp_path):
-    caplog.set_level("WARNING", "shardset")  # Restores the level that the command changes.
+def in_tmp_path(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["shardset", *arguments])
-        with pytest.raises(SystemExit) as caught:
-            main()
-        return caught.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 def test_the_summary_ends_with_code_that_loads_the_result(shardset, kind):
@@ -61,3 +52,15 @@ def test_names_from_files_are_printed_as_text(shardset, old):
     (old / "\x1b[31m.txt").touch()
     _, output = shardset("convert", "old", "-o", "new")
     assert "\x1b" not in output and r"[red]\x1b[2J" in output and r"Not converted:" in output
+
+
+def test_unsplit_pairs_get_advice_instead_of_a_reader(shardset, old):
+    pkl_segment(old, {"chosen": np.ones(2), "rejected": np.ones(3)})
+    assert shardset("convert", "old", "-o", "new")[1].endswith("--split-after TOKEN.\n")
+
+
+def test_a_dataset_is_no_source_and_its_parent_no_destination(shardset, old):
+    pkl_segment(old, {"a": np.ones(1)})
+    assert shardset("convert", "old", "-o", "data/a")[0] == 0
+    assert "dataset already" in shardset("convert", "data", "-o", "again")[1]
+    assert "holds the dataset a" in shardset("convert", "old", "-o", "data")[1]

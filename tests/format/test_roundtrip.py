@@ -87,6 +87,18 @@ def test_integers_start_narrow_and_widen_in_new_shards(tmp_path):
     assert_same(Store(tmp_path).rows("x"), np.array([200, 50_000, 3, -1, 2**40]))
 
 
+def test_a_list_of_integers_stays_integers(tmp_path):
+    item = write(tmp_path, [{"big": [np.uint64(2**63 + 1), 1], "small": [np.uint64(3), -1], "real": [1.0, 2]}])[0]
+    assert_same(item, {"big": np.array([2**63 + 1, 1], "u8"), "small": np.array([3, -1]), "real": np.array([1.0, 2.0])})
+
+
+def test_an_extend_of_no_items_says_nothing_about_later_rows(tmp_path):
+    with Writer(tmp_path, shard_size=40) as out:
+        out.extend({"x": np.zeros((0, 0)), "y": np.zeros((0, 3))}, lengths={"x": [], "y": []})
+        out.add({"x": np.ones((9, 4))})
+    assert [field.shape for field in Store(tmp_path).fields.values()] == [(9, 4), (None, 3)]
+
+
 def test_differing_integer_types_widen(tmp_path):
     store = write(tmp_path, [{"x": np.uint8(200)}, {"x": np.int8(-3)}])
     assert_same(store.rows("x"), np.array([200, -3], np.int16))
@@ -145,6 +157,8 @@ def test_declared_fields_cast_and_outlive_an_empty_dataset(tmp_path):
         (1, 1e9, {"x": "float16"}, "can't hold"),
         (1, 2, {"x": "bool"}, "can't hold"),
         ([0.5], [2**60 + 1, 0.5], None, "exactly"),
+        ([0.5], [np.uint64(2**63 + 1), -1], None, "exactly"),
+        ([[1]], [np.ma.masked_array([1], [True])], None, "mask"),
         ({"a": 1}, {1: 1}, None, "not a string"),
         ({"a": 1}, {"a": float("nan")}, None, "JSON"),
         ("a", "\ud800", None, "Unicode"),

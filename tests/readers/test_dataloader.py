@@ -75,9 +75,12 @@ def test_carrying_on_after_a_break_under_workers_is_refused(store):
 
 
 def test_a_subclass_is_never_bypassed(store):
-    class Doubled(Items):
+    class Doubling:
         def __getitem__(self, index):
             return super().__getitem__(index)["n"] * 2
+
+    class Doubled(Doubling, Items):
+        pass
 
     assert next(iter(DataLoader(Doubled(store), 3))).tolist() == [0, 2, 4]
     with pytest.raises(UsageError, match="transform="):

@@ -85,13 +85,20 @@ def test_a_sample_is_unpadded(store):
     ],
 )
 def test_casts_and_pad_values_that_the_stored_type_lacks(store, field, dtype, pad, wanted):
-    reader = Items(store, fields=field, dtype=dtype, pad=pad, rename={field: "x"})
+    reader = Items(store, fields=field, dtype=dtype, pad={field: pad}, rename={field: "x"})
     assert_reads(reader, [1, 2], {"x": np.array(wanted, reader.outputs["x"].dtype)})
 
 
 def test_a_cast_never_wraps(store):
     with pytest.raises(ShardsetError, match="int8 can't hold the value 200"):
         Items(store, fields="tokens", dtype="int8")[[3]]
+
+
+def test_a_cast_never_overflows_a_float(tmp_path):
+    reader = Items(write(tmp_path, [{"x": np.float32(x)} for x in (np.inf, 7e4)]), dtype=torch.float16, bare=True)
+    assert reader[0].isinf()
+    with pytest.raises(ShardsetError, match="float16 can't hold the value 70000"):
+        reader[1]
 
 
 def test_an_absent_value_needs_a_pad_value(store):

@@ -33,6 +33,14 @@ def test_threads_change_nothing(reader, options):
     assert_same(run(Loader(reader, 3, **options), 80), run(Loader(reader, 3, threads=0), 80))
 
 
+def test_plans_of_many_spans_are_cut_short(reader, monkeypatch):
+    wanted, sizes, plan = run(Loader(reader, 3), 80), [], reader.plan
+    monkeypatch.setattr(loader, "_PLAN_SPANS", 30)
+    monkeypatch.setattr(reader, "plan", lambda samples, *rest: sizes.append(len(samples)) or plan(samples, *rest))
+    assert_same(run(Loader(reader, 3), 80), wanted)
+    assert max(sizes) == 9
+
+
 def test_an_error_in_a_thread_reaches_the_loop_at_its_batch_which_is_not_skipped(reader):
     failing = {30}
 

@@ -4,7 +4,7 @@ import torch
 from batches_made import assert_reads, padded
 from datasets_made import write
 
-from shardset.format import UsageError
+from shardset.format import UsageError, Writer
 from shardset.readers import Crops, Items, Loader, Mix, Packs, Windows, mix
 
 
@@ -61,6 +61,26 @@ def test_windows_and_packs_mix(tmp_path):
     reader = Mix([windows, packed], [1, 1], 4)
     reader.set_epoch(0)
     assert_reads(reader, [1, 0, 3], wanted)
+
+
+@pytest.mark.parametrize(
+    ("length", "wanted"), [(lambda part: 3, [[0] * 4, [5, 6, 7, 8]]), (5, [[0] * 5, [5, 6, 7, 8, 0]])]
+)
+def test_each_source_keeps_its_own_length(tmp_path, length, wanted):
+    with Writer(tmp_path / "a") as writer:
+        writer.part("only")
+        writer.add({"x": np.zeros(0, int)})
+    reader = Mix([Items(tmp_path / "a", length=length), Items(write(tmp_path / "b", [{"x": [5, 6, 7, 8]}]))], [1, 1], 2)
+    reader.set_epoch(0)
+    assert_reads(reader, [1, 0], {"x": np.array(wanted)})
+
+
+def test_sources_whose_values_mean_different_things_are_refused(tmp_path):
+    text, listed = write(tmp_path / "a", [{"s": "a", "t": [1]}]), write(tmp_path / "b", [{"s": ["a"], "t": [1]}])
+    with pytest.raises(UsageError, match="the kind json"):
+        Mix([Items(text), Items(listed)], [1, 1], 2)
+    with pytest.raises(UsageError, match="the length"):
+        Mix([Packs(text, length, extras="cu_seqlens") for length in (4, 8)], [1, 1], 2)
 
 
 def test_an_item_that_repeats_is_cropped_anew(tmp_path):

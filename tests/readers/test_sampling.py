@@ -198,7 +198,7 @@ def test_a_state_of_another_run_is_refused_with_the_difference(store, tmp_path):
         "reader was .*length=4.* and is .*length=5": Loader(Windows(store, 5), 2, seed=1),
         "subset was": Loader(Windows(store, 4, parts=["b", "a"]), 2, seed=1),
         "data was": Loader(Windows(write(tmp_path, [{"x": -store.rows("x")}]), 4), 2, seed=1),
-        "by_part was None and is True": Loader(Windows(store, 4), 2, seed=1, by_part=True),
+        "by_part was None": Loader(Windows(store, 4), 2, seed=1, by_part=True),
     }
     for message, loader in others.items():
         with pytest.raises(ShardsetError, match=message):
@@ -206,6 +206,18 @@ def test_a_state_of_another_run_is_refused_with_the_difference(store, tmp_path):
     for broken in ({}, state | {"position": 10**6}, state | {"fingerprint": None}):
         with pytest.raises(ShardsetError):
             Loader(Windows(store, 4), 2, seed=1).load_state_dict(broken)
+
+
+@pytest.mark.parametrize("padding", [{"multiple": 8}, {"length": 10}])
+def test_padding_is_part_of_a_budgets_state(store, padding):
+    state = Loader(Items(store), max_rows={"x": 40}).state_dict()
+    with pytest.raises(ShardsetError, match="padding was"):
+        Loader(Items(store, **padding), max_rows={"x": 40}).load_state_dict(state)
+
+
+def test_a_rank_with_a_step_less_does_not_fall_behind():
+    sampler = Sampler(range(9), 2, rank=1, world_size=2, even=False)
+    assert [[b.epoch for b in itertools.islice(sampler, len(sampler))] for _ in range(3)] == [[0, 0], [1, 1], [2, 2]]
 
 
 def test_ranks_that_do_not_know_each_other_are_an_error(monkeypatch):

@@ -67,7 +67,13 @@ def test_windows(tmp_path, seed, monkeypatch):
     if tail == "pad" and covered < inputs and len(starts) * step < inputs:
         starts.append(len(starts) * step)
 
-    options = {"step": step, "shift": shift, "tail": tail, "pad": 1, "extras": ["t.mask", "index", *SEGMENTS]}
+    options = {
+        "step": step,
+        "shift": shift,
+        "tail": tail,
+        "pad": {"x": 1, "t": 1},
+        "extras": ["t.mask", "index", *SEGMENTS],
+    }
     reader = Windows(store, length, **options, **subset)
     assert len(reader) == len(starts)
     if not starts:
@@ -108,6 +114,18 @@ def test_fields_need_only_agree_on_the_selected_items(tmp_path):
     assert_same(plain(Windows(store, 2, items=[1])[0]), {"a": np.array([1, 2]), "b": np.array([3, 4])})
 
 
+@pytest.mark.parametrize("pad", [7, {"*": 7, "n": 0}])
+def test_one_pad_value_never_fills_a_mask(tmp_path, pad):
+    store = write(tmp_path, [{"t": [1], "loss_mask": [1], "keep": [True], "n": [1]}])
+    sample = Packs(store, 2, pad=pad)[0]
+    assert [sample[key][1].item() for key in ("t", "loss_mask", "keep", "n")] == [7, 0, False, 7 * (pad == 7)]
+
+
+def test_samples_that_the_caller_has_cut_are_not_padded_again(tmp_path):
+    reader = Windows(write(tmp_path, [{"t": np.arange(4)}]), 4)
+    assert reader.collate([{"t": reader[0]["t"][:-1]}])["t"].tolist() == [[0, 1, 2]]
+
+
 def test_text_has_no_windows(tmp_path):
     with pytest.raises(UsageError, match="not a sequence"):
         Windows(write(tmp_path, [{"a": "text"}]), 2, fields="a")
@@ -118,7 +136,7 @@ def test_centre_crops(tmp_path, seed):
     rng = np.random.default_rng(seed)
     store, items, subset, numbers = sequences(tmp_path, rng)
     short = ["skip", "pad"][seed % 2]
-    reader = Crops(store, 4, center=True, short=short, pad=1, extras=["t.length", "index"], **subset)
+    reader = Crops(store, 4, center=True, short=short, pad={"x": 1, "t": 1}, extras=["t.length", "index"], **subset)
     kept = [n for n in numbers if short == "pad" or len(items[n]["t"]) >= 4]
     assert (len(reader), reader.skipped) == (len(kept), len(numbers) - len(kept))
     wanted = {"index": np.array(kept), "id": np.ones(len(kept), int)}
