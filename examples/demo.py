@@ -88,8 +88,8 @@ def main(root):
         if before + after != unbroken:
             sys.exit(f"{kind}: the resumed run's losses differ from the unbroken run's")
         print(
-            f"{kind:>12}: {summary.items:>2} items converted and verified; loss {unbroken[0]:.3f} -> {unbroken[-1]:.3f}; "
-            f"resumed at step {STOP}, all {STEPS} losses match the unbroken run"
+            f"{kind:>12}: {summary.items:>2} items converted and verified; loss {unbroken[0]:.3f} -> "
+            f"{unbroken[-1]:.3f}; resumed at step {STOP}, all {STEPS} losses match the unbroken run"
         )
 
 

@@ -61,7 +61,7 @@ class FieldRecorder:
         if array.size:
             if array.dtype != self._buffered:
                 self.flush()
-            usual = self.type.kind == "array" and can_store(array.dtype, self.type.dtype)
+            usual = self.type.kind == "array" and array.dtype.isnative and can_store(array.dtype, self.type.dtype)
             self._buffered, self._usual_rank = array.dtype, array.ndim if usual else -1
         self._numbers.append(number)
         self._shapes.append(array.shape)

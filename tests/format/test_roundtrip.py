@@ -60,7 +60,7 @@ def test_tensors_of_every_dtype_and_any_stride(tmp_path, dtype):
 
 
 def test_big_endian_arrays_keep_their_values(tmp_path, small_buffers):
-    item = {"f": np.arange(9, dtype=">f4"), "i": np.arange(9, dtype=">i8") * 1000}
+    item = {"f": np.arange(9, dtype=">f4"), "i": np.arange(0, 9000, 1000, dtype=">i8")}
     assert_same(write(tmp_path, [item])[0], {"f": np.arange(9, dtype="f4"), "i": np.arange(9) * 1000})
 
 
