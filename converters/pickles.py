@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from ..format import ShardsetError
 from .array_dicts import ArrayDicts
@@ -169,7 +170,7 @@ def _record(path: Path, data: memoryview, member: zipfile.ZipInfo, checksum: boo
             start = member.header_offset + 30 + name_size + extra_size
             record = data[start : start + member.file_size]
             # torch writes a CRC of 0 when it is told not to compute them.
-            if checksum and member.CRC and zlib.crc32(record) != member.CRC:
+            if checksum and member.CRC and zlib_ng.crc32(record) != member.CRC:
                 raise ValueError("its CRC differs")
         if len(record) != member.file_size:
             raise ValueError("it is cut short")
