@@ -4,6 +4,7 @@ import functools
 import json
 import mmap
 import os
+import pprint
 import resource
 import shutil
 import statistics
@@ -157,14 +158,15 @@ def planning(root: Path) -> None:
 
 def steps(root: Path) -> None:
     def busy() -> None:
+        """Varied Python. An empty loop runs a fifth faster while it is the only code that the CPU has seen."""
         for _ in range(spins):
-            pass
+            pprint.pformat(SIZES, width=20)
 
     def train(step: Callable[[], None], batches: Callable[[], Iterable[Any]]) -> None:
         for _, _batch in zip(range(50), batches(), strict=False):
             step()
 
-    spins = 10**6
+    spins = 100
     spins = int(spins * 0.02 / seconds(busy, 5))  # a fixed amount of work, so that lost time shows
     row("20 ms steps, Loader / preloaded list", "busy", "sleeping")
     for name in SIZES:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from . import system
 from .dtypes import CODES, Array, DType, bits, can_store, cast, holds, is_integer, narrowest
 from .header import DATA_START, encode_header
 from .manifest import Shard, Shards
@@ -80,7 +79,7 @@ class ColumnWriter:
             self._count += piece.size
             self._unsynced += piece.size * self._stored.itemsize
             if self._unsynced >= _WRITEBACK_BYTES:
-                system.start_writeback(file.fileno())
+                self._stage.start_writeback(self._file)
                 self._unsynced = 0
 
     def _seal(self) -> None:

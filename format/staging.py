@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
@@ -64,6 +64,11 @@ def checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
+def _sync(path: Path) -> None:
+    with open(path, "r+b") as file:
+        os.fsync(file.fileno())
+
+
 def stored_name(folder: str, label: str, sha256: str, suffix: str) -> str:
     """A safe path that other content never gets, so an open reader can't be handed new data under an old name."""
     stem = re.sub(r"[^A-Za-z0-9_-]", "_", f"{label[-64:]}-{sha256[:16]}")
@@ -79,6 +84,7 @@ class Stage:
         self._journal = self.root / WORK / "journal.json"
         self._numbers = itertools.count()
         self._pid = os.getpid()
+        self._writeback: Future[None] | None = None
         with ExitStack() as stack, os_errors(self.root, "write there"):
             check_destination(root, overwrite)
             self._made_root = not self.root.exists()
@@ -88,6 +94,8 @@ class Stage:
             self._sweep()
             stack.callback(self._tidy)
             self._files.mkdir()
+            self._disk = ThreadPoolExecutor(2, "shardset-sync")  # waits for the disk, so that copying and hashing don't
+            stack.callback(self._disk.shutdown, cancel_futures=True)
             self.background = ThreadPoolExecutor(2, "shardset-seal")
             stack.callback(self.background.shutdown, cancel_futures=True)
             self._cleanup = stack.pop_all()
@@ -107,12 +115,16 @@ class Stage:
         """An unused name for a file in the making."""
         return self._files / f"{next(self._numbers)}.tmp"
 
+    def start_writeback(self, scratch: Path) -> None:
+        """Give the disk a head start on a growing file, unless it is busy. Any failure shows again in `seal`."""
+        if self._writeback is None or self._writeback.done():
+            self._writeback = self._disk.submit(system.start_writeback, scratch)
+
     def seal(self, scratch: Path, folder: str, label: str, suffix: str) -> tuple[str, int, str]:
         """Make a finished file durable and name it. Returns its path in the dataset, size and checksum."""
-        with open(scratch, "r+b") as file:
-            system.start_writeback(file.fileno())
-            sha256, size = checksum(scratch), scratch.stat().st_size
-            os.fsync(file.fileno())
+        synced = self._disk.submit(_sync, scratch)
+        sha256, size = checksum(scratch), scratch.stat().st_size
+        synced.result()
         path = stored_name(folder, label, sha256, suffix)
         os.replace(scratch, self._staged(path))
         return path, size, sha256
@@ -125,8 +137,7 @@ class Stage:
             os.link(source.resolve(), staged)
         except OSError:
             shutil.copyfile(source, staged)
-            with open(staged, "r+b") as file:
-                os.fsync(file.fileno())
+            _sync(staged)
 
     def attach(self, source: StrPath | bytes, name: str) -> Attachment:
         scratch, parsed = self.scratch(), PurePosixPath(name)
@@ -155,10 +166,8 @@ class Stage:
 
     def _replace(self, path: Path, content: bytes) -> None:
         scratch = self.scratch()
-        with open(scratch, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        scratch.write_bytes(content)
+        _sync(scratch)
         os.replace(scratch, path)
         system.sync_folder(path.parent)
 

@@ -130,10 +130,11 @@ def _cpu_quota() -> int:
     return -(-quota // period) if quota and period else sys.maxsize
 
 
-def start_writeback(descriptor: int) -> None:
+def start_writeback(path: Path) -> None:
     """Let the disk start on a file's dirty pages now, so that the closing fsync has little left to wait for."""
     if LINUX:
-        _libc().sync_file_range(c_int(descriptor), c_int64(0), c_int64(0), c_uint(2))  # SYNC_FILE_RANGE_WRITE
+        with open(path, "rb") as file:
+            _libc().sync_file_range(c_int(file.fileno()), c_int64(0), c_int64(0), c_uint(2))  # SYNC_FILE_RANGE_WRITE
 
 
 def sync_folder(path: Path) -> None:
