@@ -210,7 +210,7 @@ def larger_than_ram(root: Path) -> None:
     block = Workload("rows").values["x"]
     with Writer(root) as writer:
         for _ in range(48 * 10**9 // block.nbytes):
-            writer.extend({"x": block})
+            writer.add({"x": block})
     evict(root)
     shards, rng = Store(root).fields["x"].values.shards[:-1], np.random.default_rng(0)
     maps = [np.memmap(root / shard.path, np.float16, "r", DATA_START).reshape(-1, 1280) for shard in shards]

@@ -35,9 +35,9 @@ def writer(
         if result.problems:
             console.print(textwrap.indent(result.explain(), " " * 9))
     counts = Counter(result.status for result in results)
-    console.print(f"\n{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     if counts["failed"]:
-        console.print("To look at one case and its files, add --case NAME --keep DIR.")
+        console.print("\nTo look at one case and its files, add --case NAME --keep DIR.")
+    console.print(f"\n{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     if junit:
         with os_errors(junit, "write it"):
             junit.write_bytes(junit_xml(results))
