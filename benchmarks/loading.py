@@ -151,7 +151,7 @@ def report(results: Figures, is_cached: bool) -> None:
     measure.row("batches/s", *results)
     for name in dict.fromkeys(name for figures in results.values() for name in figures):
         measure.row(name, *(figures.get(name, "-") for figures in results.values()))
-    comparisons = [
+    comparisons: list[tuple[str, str, tuple[type[Contender], ...], list[str]]] = [
         ("Loader", "documented interface", CACHED, ["documented"]),
         ("Loader", "raw variant", CACHED, ["raw"]),
         ("Loader", "legacy reader", CACHED, ["legacy"]),

@@ -219,7 +219,7 @@ def larger_than_ram(root: Path) -> None:
         before = disk_megabytes()
         elapsed = seconds(functools.partial(drain, batches, count))
         row(name, "batches/s", count / elapsed, "MB a batch", (disk_megabytes() - before) / count)
-        batches.close()  # type: ignore[attr-defined]
+        batches.close()  # type: ignore[union-attr]
 
 
 def writing(root: Path) -> None:

@@ -1,7 +1,7 @@
 """A seeded workload for each legacy format. Each sample carries its own number, so any batch can be checked."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +34,7 @@ class Workload:
     @functools.cached_property
     def lengths(self) -> dict[str, Array]:
         """For each field whose length varies."""
-        draw = functools.partial(np.random.default_rng(1).integers, size=self.count)
+        draw: Callable[[int, int], Any] = functools.partial(np.random.default_rng(1).integers, size=self.count)
         if self.name == "items":
             return {"tokens": draw(10, 101)} | dict.fromkeys(["mel", "f0", "mel2ph"], draw(100, 1001))
         if self.name == "pairs":
