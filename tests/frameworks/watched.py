@@ -26,5 +26,5 @@ if __name__ == "__main__":
 
     toy.report = record
     runpy.run_path(sys.argv[0], run_name="__main__")
-    # gloo's threads can outlive the process group, and then abort the interpreter while it shuts down.
-    os._exit(0)
+    if Path(sys.argv[0]).stem == "with_trainer":
+        os._exit(0)  # its ranks sometimes abort while the interpreter shuts down, after training has ended
