@@ -24,7 +24,7 @@ from measure import disk_megabytes, drain, evict, private_megabytes, process, ra
 from workloads import SIZES, Workload
 
 from shardset.format import Store, Writer
-from shardset.format.header import DATA_START
+from shardset.format.spec.header import DATA_START
 from shardset.readers import Items, Loader, Packs, Rows, Sampler
 
 

@@ -19,7 +19,7 @@ def info(
 ) -> None:
     """Describe a dataset: fields, types, sizes, lengths and parts. Reads the index, not the data."""
     from ..format import Store
-    from ..format.summary import summarize
+    from ..format.read.summary import summarize
 
     summary = summarize(Store(dataset))
     if as_json:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..format import UsageError
 from ..format.errors import StrPath
-from ..format.shards import SHARD_SIZE
+from ..format.write.shards import SHARD_SIZE
 from . import discovery, job, kinds, planning
 from .options import Options
 from .record import Record

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..format import ShardsetError, UsageError
 from ..format.errors import StrPath, os_errors
-from ..format.manifest import MANIFEST, is_dataset
+from ..format.spec.manifest import MANIFEST, is_dataset
 from .names import by_number
 from .source import Source, reading
 

@@ -15,8 +15,8 @@ import msgspec
 from ..format import ShardsetError, Store
 from ..format.dtypes import DTYPES
 from ..format.errors import os_errors
-from ..format.manifest import MANIFEST, is_dataset
-from ..format.staging import check_destination, lock
+from ..format.spec.manifest import MANIFEST, is_dataset
+from ..format.write.staging import check_destination, lock
 from .assembly import assemble
 from .planning import Plan, stamp
 from .record import Record

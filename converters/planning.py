@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..format import ShardsetError, UsageError
 from ..format.errors import suggest
-from ..format.shards import SHARD_SIZE
+from ..format.write.shards import SHARD_SIZE
 from .discovery import Found
 from .names import by_number
 from .source import Piece, Source, reading

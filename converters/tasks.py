@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..format import ShardsetError, Writer
 from ..format.errors import os_errors
-from ..format.manifest import MANIFEST
+from ..format.spec.manifest import MANIFEST
 from ..format.system import sync_folder
 from .limits import check_fields
 from .options import Options

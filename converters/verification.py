@@ -13,9 +13,9 @@ import numpy as np
 
 from ..format import Part, ShardsetError, Store, UsageError
 from ..format.errors import StrPath
-from ..format.manifest import MANIFEST
-from ..format.shards import SHARD_SIZE
-from ..format.writer import plain_metadata
+from ..format.spec.manifest import MANIFEST
+from ..format.write.shards import SHARD_SIZE
+from ..format.write.writer import plain_metadata
 from . import discovery, documents, kinds, planning
 from .comparison import Comparison
 from .names import by_number

@@ -1,12 +1,12 @@
 """The layout on disk: writing, merging, reading and validating datasets. Never imports torch."""
 
+from .check.validation import validate
 from .errors import ShardsetError, UsageError, Violation
-from .field import Field
-from .manifest import Part
-from .merging import merge, resplit
-from .store import Store
-from .validation import validate
-from .writer import Writer
+from .read.field import Field
+from .read.store import Store
+from .spec.manifest import Part
+from .write.merging import merge, resplit
+from .write.writer import Writer
 
 __all__ = [
     "Field",

@@ -9,7 +9,7 @@ import numpy as np
 from ..format import Field, Part, ShardsetError, Store, UsageError
 from ..format.dtypes import Ints
 from ..format.errors import StrPath
-from ..format.field import Take
+from ..format.read.field import Take
 from .keys import Key, field_output
 from .options import known, one_of, whole_number
 from .selection import Selection

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..format.column import FIRST, PATH, PLACE, WIDTH
 from ..format.dtypes import Ints
+from ..format.read.column import FIRST, PATH, PLACE, WIDTH
 from .copying import COUNT_UP, PIECE, REPEAT, copy_pieces, widen
 from .jit import call_c, compiled, fence, part, pointer
 

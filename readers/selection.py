@@ -8,7 +8,7 @@ import numpy as np
 
 from ..format import Part, Store, UsageError
 from ..format.dtypes import Array, DType, Ints
-from ..format.field import SCAN_ITEMS
+from ..format.read.field import SCAN_ITEMS
 from .options import known, listed
 
 

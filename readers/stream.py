@@ -6,7 +6,7 @@ import numpy as np
 
 from ..format import Field
 from ..format.dtypes import Ints
-from ..format.field import Take
+from ..format.read.field import Take
 from .selection import Selection, along_runs
 from .spans import Sizes, Spans, expand, pick, spread
 from .store_reader import StoreReader, is_sequence

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..dtypes import CODES, DTYPES, Array, is_integer, narrowest
-from ..manifest import FORMAT, MANIFEST, VERSION, row_shape
+from ..spec.manifest import FORMAT, MANIFEST, VERSION, row_shape
 from .cases import Case, CaseField, from_case
 
 # plain: one file a column, and no table that could be left out.

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from ..dtypes import DTYPES, Array, bits
-from ..manifest import Kind, Shape
+from ..spec.manifest import Kind, Shape
 
 
 class CaseField(msgspec.Struct, frozen=True):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ..check.validation import validate
 from ..dtypes import LADDER, Array, bits, is_integer
-from ..manifest import MANIFEST
-from ..store import Store
-from ..validation import validate
+from ..read.store import Store
+from ..spec.manifest import MANIFEST
 from .cases import Case, CaseField, from_case, spell, to_case
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import DTYPES
-from ..header import MAX_HEADER_BYTES
-from ..manifest import MANIFEST, MAX_COUNT, MAX_RANK
+from ..spec.header import MAX_HEADER_BYTES
+from ..spec.manifest import MANIFEST, MAX_COUNT, MAX_RANK
 from .building import Blueprint, Entry, shard_bytes
 
 BASE_CASE = "mixed"

@@ -10,11 +10,12 @@ import pytest
 from conformance_kit import ROOT, RULE, RULES, SPEC, section, table
 from datasets_made import assert_same
 
-from shardset.format import Store, manifest
+from shardset.format import Store
 from shardset.format.conformance import Case, load_cases
 from shardset.format.conformance.comparing import judge
 from shardset.format.conformance.faults import FAULTS
 from shardset.format.dtypes import DTYPES, can_store
+from shardset.format.spec import manifest
 
 
 def quoted(text):

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 from datasets_made import random_items, write
 
-from shardset.format import Store, Violation, Writer, contents, manifest, validate, validation
+from shardset.format import Store, Violation, Writer, validate
+from shardset.format.check import contents, validation
 from shardset.format.conformance import Case, load_cases
 from shardset.format.conformance.building import Blueprint
 from shardset.format.conformance.cases import CaseField
 from shardset.format.conformance.faults import FAULTS
+from shardset.format.spec import manifest
 
 
 def faulty(path, *names):

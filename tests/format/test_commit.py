@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from datasets_made import files_of, write
 
-from shardset.format import ShardsetError, Store, Writer, staging
+from shardset.format import ShardsetError, Store, Writer
+from shardset.format.write import staging
 
 OLD, NEW = [{"x": np.arange(n)} for n in (1, 2)], [{"x": np.arange(n) + 7} for n in (3, 1, 2)]
 

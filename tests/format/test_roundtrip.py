@@ -11,7 +11,8 @@ import safetensors
 import torch
 from datasets_made import ALL_DTYPES, assert_same, files_of, random_array, random_items, write
 
-from shardset.format import ShardsetError, Store, UsageError, Writer, merge, recorder, resplit, shards, system, writer
+from shardset.format import ShardsetError, Store, UsageError, Writer, merge, resplit, system
+from shardset.format.write import recorder, shards, writer
 
 
 @pytest.fixture(params=["buffered", "direct"])

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from shardset.format import ShardsetError, Store, Writer, system
 from shardset.format.dtypes import DTYPES, LADDER, can_store
-from shardset.format.header import DATA_START, encode_header
-from shardset.format.manifest import FieldEntry, Manifest, Shard, encode_manifest
+from shardset.format.spec.header import DATA_START, encode_header
+from shardset.format.spec.manifest import FieldEntry, Manifest, Shard, encode_manifest
 from shardset.readers import Crops, Items, Loader, Rows, Windows, buffers, kernel, reader
 from shardset.readers.gather import Gather, span_table
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..dtypes import DTYPES, Array, DType, Ints
+from ..errors import Violation
+from ..spec.jsontext import JSON_ERRORS, parse_json
+from ..spec.manifest import MAX_COUNT, FieldEntry, Kind, Shape, Shards, row_shape
 from .column import Column
-from .dtypes import DTYPES, Array, DType, Ints
-from .errors import Violation
-from .jsontext import JSON_ERRORS, parse_json
-from .manifest import MAX_COUNT, FieldEntry, Kind, Shape, Shards, row_shape
 
 SCAN_ITEMS = 2**15
 

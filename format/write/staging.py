@@ -11,10 +11,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from . import system
-from .errors import ShardsetError, StrPath, Violation, os_errors, raise_first
-from .manifest import MANIFEST, Attachment, Manifest, encode_manifest, read_manifest
-from .rules import check_manifest, locate
+from .. import system
+from ..errors import ShardsetError, StrPath, Violation, os_errors, raise_first
+from ..spec.manifest import MANIFEST, Attachment, Manifest, encode_manifest, read_manifest
+from ..spec.rules import check_manifest, locate
 
 WORK = ".shardset-work"
 

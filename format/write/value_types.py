@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .dtypes import DType, is_integer
-from .errors import ShardsetError
-from .manifest import Kind
+from ..dtypes import DType, is_integer
+from ..errors import ShardsetError
+from ..spec.manifest import Kind
 
 
 class ValueType(NamedTuple):

@@ -9,12 +9,12 @@ from typing import Any, SupportsIndex, get_args
 
 import numpy as np
 
+from ..dtypes import Array, DType, Ints
+from ..errors import StrPath, UsageError, raise_first, suggest
+from ..spec.manifest import Manifest, Part, Shards, read_manifest
+from ..spec.rules import check_manifest, locate
 from .column import IO, Column
-from .dtypes import Array, DType, Ints
-from .errors import StrPath, UsageError, raise_first, suggest
 from .field import Field
-from .manifest import Manifest, Part, Shards, read_manifest
-from .rules import check_manifest, locate
 
 
 class Store:

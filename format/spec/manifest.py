@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
-from .dtypes import DTYPES, DType
-from .errors import ShardsetError, Violation, os_errors
+from ..dtypes import DTYPES, DType
+from ..errors import ShardsetError, Violation, os_errors
 from .jsontext import JSON_ERRORS, parse_json
 
 MANIFEST = "manifest.json"

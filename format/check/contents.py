@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from .column import Column
-from .dtypes import Ints
-from .errors import Violation
-from .field import Field, take_run
-from .manifest import MANIFEST
+from ..dtypes import Ints
+from ..errors import Violation
+from ..read.column import Column
+from ..read.field import Field, take_run
+from ..spec.manifest import MANIFEST
 
 BLOCK_BYTES = 2**22
 SCAN_ITEMS = 15_000  # keeps each temporary array under 128 KiB; with larger ones, page faults triple the time

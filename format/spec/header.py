@@ -12,8 +12,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from .dtypes import CODES, DTYPES, DType
-from .errors import Violation, os_errors
+from ..dtypes import CODES, DTYPES, DType
+from ..errors import Violation, os_errors
 from .jsontext import JSON_ERRORS, parse_json
 from .manifest import Attachment, Count, Shard
 from .rules import locate

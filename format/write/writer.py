@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from ..dtypes import DTYPES, Array, DType, Ints, as_dtype, cast
+from ..errors import ShardsetError, StrPath, UsageError, os_errors, suggest
+from ..spec.manifest import MAX_FIELDS, MAX_RANK, Attachment, Kind, Part
 from . import index
-from .dtypes import DTYPES, Array, DType, Ints, as_dtype, cast
-from .errors import ShardsetError, StrPath, UsageError, os_errors, suggest
-from .manifest import MAX_FIELDS, MAX_RANK, Attachment, Kind, Part
 from .recorder import SMALL_BYTES, VALUE_OVERHEAD, FieldRecorder
-from .schema import ValueType, unify
 from .shards import SHARD_SIZE
 from .staging import Stage
+from .value_types import ValueType, unify
 from .values import encode_json, to_array
 
 _BUFFER_BYTES = 2**22

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from .dtypes import DTYPES, can_store
-from .errors import Violation
+from ..dtypes import DTYPES, can_store
+from ..errors import Violation
 from .manifest import MANIFEST, MAX_COUNT, FieldEntry, Manifest, fixed_length, row_shape
 
 _SAFE_PATH = re.compile(r"(shards|index|attachments)(/[A-Za-z0-9_-][A-Za-z0-9._-]{0,254}){1,8}")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .dtypes import CODES, Array, DType, bits, can_store, cast, holds, is_integer, narrowest
-from .header import DATA_START, encode_header
-from .manifest import Shard, Shards
+from ..dtypes import CODES, Array, DType, bits, can_store, cast, holds, is_integer, narrowest
+from ..spec.header import DATA_START, encode_header
+from ..spec.manifest import Shard, Shards
 from .staging import Stage
 
 SHARD_SIZE = 2**30

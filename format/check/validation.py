@@ -7,15 +7,15 @@ from pathlib import Path
 
 import safetensors
 
-from . import system
-from .column import Column
+from .. import system
+from ..errors import ShardsetError, StrPath, Violation, os_errors
+from ..read.column import Column
+from ..read.field import Field
+from ..spec.header import data_start, open_listed
+from ..spec.manifest import Attachment, Manifest, Shard, read_manifest
+from ..spec.rules import check_field, check_manifest
+from ..write.staging import checksum
 from .contents import check_index, check_values
-from .errors import ShardsetError, StrPath, Violation, os_errors
-from .field import Field
-from .header import data_start, open_listed
-from .manifest import Attachment, Manifest, Shard, read_manifest
-from .rules import check_field, check_manifest
-from .staging import checksum
 
 _THREADED_BYTES = 2**20  # a smaller file is hashed sooner than a thread takes it over
 _MAX_THREADS = 8

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .dtypes import Array, DType, Ints, can_store
+from ..dtypes import Array, DType, Ints, can_store
+from ..spec.manifest import Shape, row_shape
 from .index import Draft, distinct, repeated
-from .manifest import Shape, row_shape
-from .schema import ValueType
 from .shards import ColumnWriter
 from .staging import Stage
+from .value_types import ValueType
 
 SMALL_BYTES = 2**18
 VALUE_OVERHEAD = 160  # about what Python needs to remember a buffered value's number and shape

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from .dtypes import DTYPES
+from ..dtypes import DTYPES
 from .field import SCAN_ITEMS, Field
 from .store import Store
 

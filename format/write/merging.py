@@ -10,17 +10,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ..dtypes import Ints
+from ..errors import ShardsetError, StrPath, UsageError, os_errors
+from ..read.field import Field, take_run
+from ..read.store import Store
+from ..spec.header import data_start, open_listed
+from ..spec.manifest import MAX_FIELDS, Attachment, Part, Shard, Shards
 from . import index
-from .dtypes import Ints
-from .errors import ShardsetError, StrPath, UsageError, os_errors
-from .field import Field, take_run
-from .header import data_start, open_listed
-from .manifest import MAX_FIELDS, Attachment, Part, Shard, Shards
 from .recorder import FieldRecorder
-from .schema import ValueType, unify
 from .shards import SHARD_SIZE, SUFFIX, shard_label
 from .staging import Stage, stored_name
-from .store import Store
+from .value_types import ValueType, unify
 from .writer import plain_metadata
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import CODES, DTYPES, Array, Ints
-from .errors import ShardsetError
-from .field import SCAN_ITEMS
-from .manifest import Attachment, FieldEntry, Manifest, Part, Shape, Shards, row_shape
-from .schema import ValueType
+from ..dtypes import CODES, DTYPES, Array, Ints
+from ..errors import ShardsetError
+from ..read.field import SCAN_ITEMS
+from ..spec.manifest import Attachment, FieldEntry, Manifest, Part, Shape, Shards, row_shape
 from .shards import SHARD_SIZE, ColumnWriter
 from .staging import Stage
+from .value_types import ValueType
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import CODES, DTYPES, Array, as_dtype, bits, holds
-from .errors import ShardsetError
-from .manifest import MAX_COUNT, Kind
+from ..dtypes import CODES, DTYPES, Array, as_dtype, bits, holds
+from ..errors import ShardsetError
+from ..spec.manifest import MAX_COUNT, Kind
 
 
 def to_array(value: Any, kind: Kind | None = None) -> tuple[Kind, Array]:

@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
-from . import system
-from .dtypes import DTYPES, Array, DType, Ints
-from .errors import Violation
-from .header import data_start, open_listed
-from .manifest import Shards
+from .. import system
+from ..dtypes import DTYPES, Array, DType, Ints
+from ..errors import Violation
+from ..spec.header import data_start, open_listed
+from ..spec.manifest import Shards
 
 IO = Literal["mmap", "pread"]
 

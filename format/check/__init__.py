@@ -1,0 +1,1 @@
+"""Validates a dataset against SPEC.md."""

@@ -1,0 +1,1 @@
+"""Opens a dataset, and finds and reads its items with numpy."""
