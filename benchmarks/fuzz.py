@@ -15,10 +15,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["shardset"]):
-    from shardset.converters.megatron import Megatron
-    from shardset.converters.npy_len import NpyLen
-    from shardset.converters.pkl_segments import PklSegments
-    from shardset.converters.pt_chunks import PtChunks
+    from shardset.converters.kinds.megatron import Megatron
+    from shardset.converters.kinds.npy_len import NpyLen
+    from shardset.converters.kinds.pkl_segments import PklSegments
+    from shardset.converters.kinds.pt_chunks import PtChunks
     from shardset.format import ShardsetError
 
 # Each target's source and files. An input for two files holds both, with SEPARATOR between them.

@@ -9,13 +9,15 @@ from typing import Any
 from ..format import UsageError
 from ..format.errors import StrPath
 from ..format.write.shards import SHARD_SIZE
-from . import discovery, job, kinds, planning
+from .jobs.workers import Workers
+from .kinds import built_in as kinds
 from .options import Options
-from .record import Record
 from .report import Progress, Report
 from .source import Source
-from .tasks import Task
-from .workers import Workers
+from .steps import discovery, planning
+from .steps import targets as job
+from .steps.record import Record
+from .steps.tasks import Task
 
 logger = logging.getLogger("shardset")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..format import Store
-from .planning import Plan
+from .steps.planning import Plan
 
 Progress = Callable[[int, int], None]
 """Is called with the source bytes done and their total: once before work starts, and then after each task."""

@@ -16,15 +16,16 @@ from ..format.errors import StrPath
 from ..format.spec.manifest import MANIFEST
 from ..format.write.shards import SHARD_SIZE
 from ..format.write.writer import plain_metadata
-from . import discovery, documents, kinds, planning
-from .comparison import Comparison
+from .jobs.workers import Workers
+from .kinds import built_in as kinds
 from .names import by_number
 from .options import Options
-from .planning import Input, Plan
-from .record import Record
 from .report import Meter, Progress, Report, Summary, summarize
 from .source import Batch, Source, reading
-from .workers import Workers
+from .steps import discovery, documents, planning
+from .steps.comparison import Comparison
+from .steps.planning import Input, Plan
+from .steps.record import Record
 
 
 def verify(

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from shardset.converters.standins import NAMES
-from shardset.converters.unpickler import Unpickler
+from shardset.converters.containers.pickle.standins import NAMES
+from shardset.converters.containers.pickle.unpickler import Unpickler
 
 DTYPES = arrays.integer_dtypes() | arrays.floating_dtypes() | arrays.boolean_dtypes() | arrays.unicode_string_dtypes()
 ARRAYS = arrays.arrays(DTYPES, arrays.array_shapes(min_dims=0, min_side=0, max_side=3))

@@ -10,7 +10,7 @@ import pytest
 from conversion_checks import refused, snapshot
 
 from shardset.converters import convert, verify
-from shardset.converters.npy_len import NpyLen
+from shardset.converters.kinds.npy_len import NpyLen
 from shardset.format import Store, UsageError
 
 OPTIONS = {"task_size": 700, "shard_size": 200}

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from ..format import ShardsetError
-from ..format.dtypes import DTYPES, Array
-from .limits import check_fields, check_shape
-from .mapping import mapped
-from .names import check_series, series
-from .npy_files import load_npy
-from .source import Batch, Item, Piece, Source, stream_piece, stream_rows
+from ...format import ShardsetError
+from ...format.dtypes import DTYPES, Array
+from ..containers.file_bytes import mapped
+from ..containers.npy import load_npy
+from ..limits import check_fields, check_shape
+from ..names import check_series, series
+from ..source import Batch, Item, Piece, Source, stream_piece, stream_rows
 
 FIELD = "values"
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..format import ShardsetError, UsageError
-from ..format.dtypes import as_dtype
-from .mapping import mapped, starts_with
-from .names import series
-from .source import Item, Piece, Source, stream_piece, stream_rows
+from ...format import ShardsetError, UsageError
+from ...format.dtypes import as_dtype
+from ..containers.file_bytes import mapped, starts_with
+from ..names import series
+from ..source import Item, Piece, Source, stream_piece, stream_rows
 
 FIELD = "sequence"
 # llm.c and modded-nanogpt put 256 int32 before the tokens: a magic number, a version and the count.

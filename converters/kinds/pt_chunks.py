@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..format import ShardsetError
-from . import pickles
-from .mapping import starts_with
-from .names import by_number
-from .nested import as_metadata, entries_of, fields_of
-from .source import Batch, Item, Piece, Source
+from ...format import ShardsetError
+from ..containers.file_bytes import starts_with
+from ..containers.pickle import files as pickles
+from ..names import by_number
+from ..source import Batch, Item, Piece, Source
+from .trees import as_metadata, entries_of, fields_of
 
 FIELD = "activations"
 STEP_BYTES = 64 << 20

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from . import pickles
-from .mapping import starts_with
-from .nested import entries_of, fields_of, items_of
-from .source import Batch, Item, Piece, Source, stream_piece, stream_rows
+from ..containers.file_bytes import starts_with
+from ..containers.pickle import files as pickles
+from ..source import Batch, Item, Piece, Source, stream_piece, stream_rows
+from .trees import entries_of, fields_of, items_of
 
 FIELD = "sequence"
 RUN = 1000

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..format import ShardsetError, UsageError
-from ..format.errors import StrPath, os_errors
-from ..format.spec.manifest import MANIFEST, is_dataset
-from .names import by_number
-from .source import Source, reading
+from ...format import ShardsetError, UsageError
+from ...format.errors import StrPath, os_errors
+from ...format.spec.manifest import MANIFEST, is_dataset
+from ..names import by_number
+from ..source import Source, reading
 
 _LITTER = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
 

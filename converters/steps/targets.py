@@ -12,18 +12,18 @@ from pathlib import Path
 
 import msgspec
 
-from ..format import ShardsetError, Store
-from ..format.dtypes import DTYPES
-from ..format.errors import os_errors
-from ..format.spec.manifest import MANIFEST, is_dataset
-from ..format.write.staging import check_destination, lock
+from ...format import ShardsetError, Store
+from ...format.dtypes import DTYPES
+from ...format.errors import os_errors
+from ...format.spec.manifest import MANIFEST, is_dataset
+from ...format.write.staging import check_destination, lock
+from ..jobs.workers import Workers
+from ..report import Meter, Progress, Summary, summarize
+from ..source import reading
 from .assembly import assemble
 from .planning import Plan, stamp
 from .record import Record
-from .report import Meter, Progress, Summary, summarize
-from .source import reading
 from .tasks import Task
-from .workers import Workers
 
 WORK = ".shardset-convert"
 SAMPLE_BYTES = 4 << 20

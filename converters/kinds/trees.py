@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..format import ShardsetError
-from .limits import MAX_JSON_VALUES, check_depth, check_fields
-from .source import Batch, Item
+from ...format import ShardsetError
+from ..limits import MAX_JSON_VALUES, check_depth, check_fields
+from ..source import Batch, Item
 
 STACKED_BYTES = 1 << 24
 _NUMBERS = {bool, int, float}

@@ -13,8 +13,8 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from ..format import ShardsetError
-from .limits import check_expansion
+from ...format import ShardsetError
+from ..limits import check_expansion
 
 GZIP = b"\x1f\x8b"
 ZSTD = b"\x28\xb5\x2f\xfd"

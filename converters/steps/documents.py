@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..format import Part, ShardsetError, Store, UsageError
-from ..format.dtypes import Ints, is_integer
-from .options import Options
+from ...format import Part, ShardsetError, Store, UsageError
+from ...format.dtypes import Ints, is_integer
+from ..options import Options
 
 SCAN_ROWS = 1 << 21
 _PAIR = ("chosen", "rejected")

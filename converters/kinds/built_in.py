@@ -1,7 +1,8 @@
 """The built-in kinds of source."""
 
-from ..format import UsageError
-from ..format.errors import suggest
+from ...format import UsageError
+from ...format.errors import suggest
+from ..source import Source
 from .arrays import ArrayFiles, Arrays
 from .arrow import Arrow
 from .hdf5_items import Hdf5Items
@@ -10,7 +11,6 @@ from .npy_len import NpyLen
 from .pkl_segments import PklSegments
 from .pt_chunks import PtChunks
 from .raw_tokens import RawTokens
-from .source import Source
 from .zst_pickle import ZstPickle
 
 

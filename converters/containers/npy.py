@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from ..format import ShardsetError
-from .limits import check_shape
-from .mapping import mapped
+from ...format import ShardsetError
+from ..limits import check_shape
+from .file_bytes import mapped
 
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..format import ShardsetError
-from .extras import extra
-from .limits import check_depth, check_fields
-from .mapping import starts_with
-from .names import check_series, series
-from .source import Batch, Piece, Source, entries
+from ...format import ShardsetError
+from ..containers.file_bytes import starts_with
+from ..extras import extra
+from ..limits import check_depth, check_fields
+from ..names import check_series, series
+from ..source import Batch, Piece, Source, entries
 
 PARQUET = b"PAR1"
 ARROW_FILE = b"ARROW1"

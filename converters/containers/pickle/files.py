@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from zlib_ng import zlib_ng
 
-from ..format import ShardsetError
+from ....format import ShardsetError
+from ...limits import check_expansion
+from ..file_bytes import decompressed, mapped, spilled, starts_with
 from .array_dicts import ArrayDicts
-from .limits import check_expansion
-from .mapping import decompressed, mapped, spilled, starts_with
 from .standins import NAMES, Storage
 from .unpickler import Unpickler
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..format import ShardsetError
-from .names import check_complete
-from .npy_files import load_npy
-from .source import Batch, Piece, Source
+from ...format import ShardsetError
+from ..containers.npy import load_npy
+from ..names import check_complete
+from ..source import Batch, Piece, Source
 
 FIELD = "features"
 _NAME = re.compile(r"(?:(.*)_)?([0-9]+)_([0-9]+)")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..format import Part, ShardsetError, Store, merge, resplit
+from ...format import Part, ShardsetError, Store, merge, resplit
 from . import documents
 from .tasks import Task
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from ..format import ShardsetError, Store
-from .options import Options
+from ...format import ShardsetError, Store
+from ..options import Options
 from .planning import as_text
 
 KEY = "conversion"

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..format import ShardsetError, UsageError
-from ..format.errors import suggest
-from ..format.write.shards import SHARD_SIZE
+from ...format import ShardsetError, UsageError
+from ...format.errors import suggest
+from ...format.write.shards import SHARD_SIZE
+from ..names import by_number
+from ..source import Piece, Source, reading
 from .discovery import Found
-from .names import by_number
-from .source import Piece, Source, reading
 
 TASKS_WANTED = 32
 Stamp = tuple[tuple[str, int, int, int], ...]

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..format import ShardsetError
-from ..format.dtypes import Array, DType
-from .mapping import mapped, starts_with
-from .names import series
-from .source import Batch, Piece, Source, reading
+from ...format import ShardsetError
+from ...format.dtypes import Array, DType
+from ..containers.file_bytes import mapped, starts_with
+from ..names import series
+from ..source import Batch, Piece, Source, reading
 
 FIELD = "sequence"
 MAGIC = b"MMIDIDX\x00\x00"

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ..format import ShardsetError
-from .limits import check_shape
+from ....format import ShardsetError
+from ...limits import check_shape
 from .unpickler import Unbuilt
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..format import ShardsetError
+from ....format import ShardsetError
 
 ALWAYS_REMEMBERED = 1 << 14
 SCAN_BYTES = 1 << 20

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..format import Field, ShardsetError, Store
-from ..format.dtypes import Array, as_dtype, bits, cast, is_integer
-from ..format.read.field import SCAN_ITEMS, take_run
-from ..format.write.index import ragged, repeated
-from ..format.write.recorder import SMALL_BYTES
-from ..format.write.shards import pieces
-from ..format.write.values import to_array
-from .options import Options
-from .source import Batch, Item
+from ...format import Field, ShardsetError, Store
+from ...format.dtypes import Array, as_dtype, bits, cast, is_integer
+from ...format.read.field import SCAN_ITEMS, take_run
+from ...format.write.index import ragged, repeated
+from ...format.write.recorder import SMALL_BYTES
+from ...format.write.shards import pieces
+from ...format.write.values import to_array
+from ..options import Options
+from ..source import Batch, Item
 
 
 class Comparison:

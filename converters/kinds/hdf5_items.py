@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..format import ShardsetError
-from . import pickles
-from .limits import check_expansion
-from .mapping import starts_with
-from .nested import as_metadata, plain
-from .npy_files import load_npy
-from .source import Item, Piece, Source, reading
+from ...format import ShardsetError
+from ..containers.file_bytes import starts_with
+from ..containers.npy import load_npy
+from ..containers.pickle import files as pickles
+from ..limits import check_expansion
+from ..source import Item, Piece, Source, reading
+from .trees import as_metadata, plain
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
 
@@ -32,7 +32,7 @@ class Hdf5Items(Source):
         return path.with_suffix("")
 
     def inspect(self, path: Path) -> Piece:
-        from .hdf5_files import Hdf5File
+        from ..containers.hdf5 import Hdf5File
 
         if starts_with(path, *pickles.PICKLE):
             raise ShardsetError(
@@ -56,7 +56,7 @@ class Hdf5Items(Source):
         return Piece(path, count, metadata, notes=[gaps] if present < count else [])
 
     def read(self, piece: Piece) -> Iterator[Item]:
-        from .hdf5_files import Hdf5File
+        from ..containers.hdf5 import Hdf5File
 
         sidecars = [_sidecar(path)[0] for path in reversed(self.companions(piece.path)) if path.exists()]
         lists = {f"meta/{key}": values for sidecar in sidecars for key, values in sidecar.items()}

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ..format import ShardsetError, Writer
-from ..format.errors import os_errors
-from ..format.spec.manifest import MANIFEST
-from ..format.system import sync_folder
-from .limits import check_fields
-from .options import Options
+from ...format import ShardsetError, Writer
+from ...format.errors import os_errors
+from ...format.spec.manifest import MANIFEST
+from ...format.system import sync_folder
+from ..limits import check_fields
+from ..options import Options
+from ..source import Batch, Item, Piece, Source, reading
 from .planning import Input
-from .source import Batch, Item, Piece, Source, reading
 
 
 @dataclass(frozen=True)

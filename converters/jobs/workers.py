@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ..format import ShardsetError, UsageError
-from ..format.system import cache_room, usable_cpus
-from .extras import extra
-from .planning import Input
-from .source import Source
+from ...format import ShardsetError, UsageError
+from ...format.system import cache_room, usable_cpus
+from ..extras import extra
+from ..source import Source
+from ..steps.planning import Input
 
 WORKER_BYTES = 512 << 20
 MOST_BY_DEFAULT = 32

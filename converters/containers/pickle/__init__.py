@@ -1,0 +1,1 @@
+"""Pickles and `torch.save` files, read as data: no code in them runs."""

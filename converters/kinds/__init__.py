@@ -1,0 +1,1 @@
+"""For each kind of source: which files form a dataset, and how their values become items."""
