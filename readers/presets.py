@@ -7,12 +7,12 @@ import torch
 
 from ..format import Part, Store, UsageError
 from ..format.errors import StrPath
-from .crops import Crops
-from .items import Items
+from .kinds.crops import Crops
+from .kinds.items import Items
+from .kinds.rows import Rows
+from .kinds.windows import Windows
 from .options import listed
-from .rows import Rows
 from .store_reader import as_store
-from .windows import Windows
 
 Source = StrPath | Store
 

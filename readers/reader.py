@@ -11,12 +11,12 @@ from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from ..format import UsageError
 from ..format.dtypes import Ints
-from . import samples as single
-from .gather import Gather, is_scattered
-from .indices import Indices
-from .plan import Batch, Plan
-from .ranks import own_cpus
-from .spans import Epoch, Output, Spans
+from .batch import collate as single
+from .batch.plan import Batch, Plan
+from .batch.spans import Epoch, Output, Spans
+from .gather.calling import Gather, is_scattered
+from .sampling.indices import Indices
+from .sampling.ranks import own_cpus
 
 _SHARED_BYTES = 2**22  # a batch from which a second thread gains more than its start costs
 

@@ -11,13 +11,13 @@ import numpy as np
 from ..format import Field, ShardsetError, Store, UsageError
 from ..format.dtypes import Ints
 from ..format.errors import StrPath
-from .gather import Gather
-from .keys import INT64, Key, resolve
+from .batch.keys import INT64, Key, resolve
+from .batch.spans import Epoch, Output, Spans, spread
+from .gather.calling import Gather
 from .options import listed, refuse_unknown
 from .reader import Reader
+from .sampling.shuffle import derive, permute
 from .selection import Selection, item_dtype, part_of, select
-from .shuffle import derive, permute
-from .spans import Epoch, Output, Spans, spread
 
 Self = TypeVar("Self", bound="StoreReader")
 INDEX = Key(extra="index")

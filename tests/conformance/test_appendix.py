@@ -9,7 +9,7 @@ from conformance_kit import section, table
 
 from shardset.format import Writer
 from shardset.readers import Items, Sampler
-from shardset.readers.shuffle import derive, permute
+from shardset.readers.sampling.shuffle import derive, permute
 
 APPENDIX = {}
 exec(re.search(r"```python\n(.*?)```", section("the keyed shuffle"), re.DOTALL)[1], APPENDIX)

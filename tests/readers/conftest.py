@@ -1,6 +1,6 @@
 import pytest
 
-from shardset.readers import buffers
+from shardset.readers.batch import buffers
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from batches_made import plain
 from datasets_made import assert_same, random_array, write
 
 from shardset.readers import Loader, Rows
-from shardset.readers.buffers import TORCH_DTYPES
+from shardset.readers.batch.buffers import TORCH_DTYPES
 
 
 @pytest.mark.parametrize("dtype", TORCH_DTYPES, ids=str)

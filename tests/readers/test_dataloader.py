@@ -10,7 +10,8 @@ from datasets_made import assert_same, write
 from torch.utils.data import DataLoader, IterableDataset
 
 from shardset.format import UsageError
-from shardset.readers import Crops, Items, Loader, Sampler, samples
+from shardset.readers import Crops, Items, Loader, Sampler
+from shardset.readers.batch import collate as samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*multi-threaded")
 WORKERS = [{}, *({"num_workers": 2, "multiprocessing_context": method} for method in ("fork", "spawn"))]

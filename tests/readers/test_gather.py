@@ -16,8 +16,10 @@ from shardset.format import ShardsetError, Store, Writer, system
 from shardset.format.dtypes import DTYPES, LADDER, can_store
 from shardset.format.spec.header import DATA_START, encode_header
 from shardset.format.spec.manifest import FieldEntry, Manifest, Shard, encode_manifest
-from shardset.readers import Crops, Items, Loader, Rows, Windows, buffers, kernel, reader
-from shardset.readers.gather import Gather, span_table
+from shardset.readers import Crops, Items, Loader, Rows, Windows, reader
+from shardset.readers.batch import buffers
+from shardset.readers.gather import kernel
+from shardset.readers.gather.calling import Gather, span_table
 
 
 def sparse_shard(root, path, code, count, at, values):

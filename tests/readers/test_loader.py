@@ -13,7 +13,9 @@ from batches_made import plain, run
 from datasets_made import assert_same, write
 
 from shardset.format import ShardsetError, system
-from shardset.readers import Items, Loader, loader, ranks
+from shardset.readers import Items, Loader
+from shardset.readers.loading import loader
+from shardset.readers.sampling import ranks
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

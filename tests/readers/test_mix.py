@@ -5,7 +5,8 @@ from batches_made import assert_reads, padded
 from datasets_made import write
 
 from shardset.format import UsageError, Writer
-from shardset.readers import Crops, Items, Loader, Mix, Packs, Windows, mix
+from shardset.readers import Crops, Items, Loader, Mix, Packs, Windows
+from shardset.readers.kinds import mix
 
 
 def numbers(path, first, count, **options):

@@ -8,7 +8,8 @@ from batches_made import assert_resumes_anywhere, run
 from datasets_made import write
 
 from shardset.format import ShardsetError, Store, UsageError, Writer
-from shardset.readers import Crops, Items, Loader, Mix, Packs, Rows, Sampler, Windows, batching
+from shardset.readers import Crops, Items, Loader, Mix, Packs, Rows, Sampler, Windows
+from shardset.readers.sampling import batching
 
 ORDERS = ["shuffle", "sequential", "blocks", "randperm"]
 READERS = {

@@ -9,7 +9,8 @@ from batches_made import assert_reads, padded, plain
 from datasets_made import ALL_DTYPES, assert_same, random_array, write
 
 from shardset.format import ShardsetError, Store, UsageError, Writer
-from shardset.readers import Crops, Loader, Packs, Rows, Windows, packs, stream
+from shardset.readers import Crops, Loader, Packs, Rows, Windows
+from shardset.readers.kinds import packs, stream
 
 SEGMENTS = ["position_ids", "segment_ids", "cu_seqlens"]
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from shardset.readers import Sampler
-from shardset.readers.shuffle import derive, permute
+from shardset.readers.sampling.shuffle import derive, permute
 
 
 def orders(size, count):

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ..format import Store, UsageError
-from ..format.dtypes import Ints
-from ..format.errors import StrPath
+from ...format import Store, UsageError
+from ...format.dtypes import Ints
+from ...format.errors import StrPath
+from ..batch.keys import Key, field_output
+from ..batch.spans import CROP, Epoch, Output, Spans
+from ..options import known, listed, one_of, whole_number
+from ..selection import Selection, item_dtype
+from ..store_reader import StoreReader, is_sequence
 from .items import item_output, whole_items
-from .keys import Key, field_output
-from .options import known, listed, one_of, whole_number
-from .selection import Selection, item_dtype
-from .spans import CROP, Epoch, Output, Spans
-from .store_reader import StoreReader, is_sequence
 
 
 class Crops(StoreReader):

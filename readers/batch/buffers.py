@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ..format.dtypes import DTYPES, Array, DType, bits
+from ...format.dtypes import DTYPES, Array, DType, bits
 
 Allocate = Callable[[tuple[int, ...], DType], torch.Tensor]
 

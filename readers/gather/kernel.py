@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..format.dtypes import Ints
-from ..format.read.column import FIRST, PATH, PLACE, WIDTH
+from ...format.dtypes import Ints
+from ...format.read.column import FIRST, PATH, PLACE, WIDTH
+from ..jit import call_c, compiled, fence, part, pointer
 from .copying import COUNT_UP, PIECE, REPEAT, copy_pieces, widen
-from .jit import call_c, compiled, fence, part, pointer
 
 CONSTANT = 1  # every element is the span's "first row"
 COUNTING = 2  # the elements count up from it

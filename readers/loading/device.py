@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from .buffers import pinned, pooled
+from ..batch.buffers import pinned, pooled
 
 
 class Transfer:

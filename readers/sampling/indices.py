@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..format.dtypes import Array, Ints
+from ...format.dtypes import Array, Ints
 
 
 class Indices:

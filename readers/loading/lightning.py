@@ -1,7 +1,7 @@
 """`loader.sampler`: the only place where Lightning tells a loader which epoch it is."""
 
-from ..format import UsageError
-from .progress import Progress
+from ...format import UsageError
+from .sampling import Progress
 
 
 class EpochHook:

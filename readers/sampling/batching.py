@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..format import Part, UsageError
-from ..format.dtypes import Ints
-from .jit import compiled
-from .options import whole_number
+from ...format import Part, UsageError
+from ...format.dtypes import Ints
+from ..batch.spans import BATCHES, Epoch, expand, pick, spread
+from ..jit import compiled
+from ..options import whole_number
+from ..reader import Reader
+from ..selection import part_numbers
+from ..store_reader import StoreReader
 from .orders import Order
-from .reader import Reader
-from .selection import part_numbers
 from .shuffle import permute
-from .spans import BATCHES, Epoch, expand, pick, spread
-from .store_reader import StoreReader
 
 BatchSize = int | Mapping[str | int, int] | Callable[[Part], int]
 

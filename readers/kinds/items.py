@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..format import Field, Part, ShardsetError, Store, UsageError
-from ..format.dtypes import Ints
-from ..format.errors import StrPath
-from ..format.read.field import Take
-from .keys import Key, field_output
-from .options import known, one_of, whole_number
-from .selection import Selection
-from .spans import Epoch, Output, Sizes, Spans, pick, spread
-from .store_reader import StoreReader, is_sequence, sharing_offsets
+from ...format import Field, Part, ShardsetError, Store, UsageError
+from ...format.dtypes import Ints
+from ...format.errors import StrPath
+from ...format.read.field import Take
+from ..batch.keys import Key, field_output
+from ..batch.spans import Epoch, Output, Sizes, Spans, pick, spread
+from ..options import known, one_of, whole_number
+from ..selection import Selection
+from ..store_reader import StoreReader, is_sequence, sharing_offsets
 
 Length = int | Callable[[Part], int]
 

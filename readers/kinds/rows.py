@@ -1,9 +1,9 @@
 """Rows: a sample is one row, whichever item it is in."""
 
-from ..format import UsageError
-from ..format.dtypes import Ints
-from .keys import Key, field_output
-from .spans import Epoch, Output, Spans
+from ...format import UsageError
+from ...format.dtypes import Ints
+from ..batch.keys import Key, field_output
+from ..batch.spans import Epoch, Output, Spans
 from .stream import StreamReader
 
 

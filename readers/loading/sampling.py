@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 from torch.utils.data import get_worker_info
 
-from ..format import ShardsetError, UsageError
-from .batching import BatchSize, EqualBatches, PlannedBatches, limits
-from .options import one_of, refuse_unknown, whole_number
-from .orders import ORDERS, Orders
-from .ranks import first_announced, rank_and_world
-from .reader import Reader
-from .schedule import Batches, Cursor, Schedule, Steps
-from .spans import Epoch
+from ...format import ShardsetError, UsageError
+from ..batch.spans import Epoch
+from ..options import one_of, refuse_unknown, whole_number
+from ..reader import Reader
+from ..sampling.batching import BatchSize, EqualBatches, PlannedBatches, limits
+from ..sampling.orders import ORDERS, Orders
+from ..sampling.ranks import first_announced, rank_and_world
+from ..sampling.schedule import Batches, Cursor, Schedule, Steps
 
 T = TypeVar("T")
 Produce = Callable[[Iterator[Steps]], Generator[tuple[T, Cursor, bool], None, None]]

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..format import Field, ShardsetError, Store, UsageError
-from ..format.dtypes import Ints
-from ..format.errors import StrPath
-from .jit import compiled
-from .keys import Key
-from .options import whole_number
+from ...format import Field, ShardsetError, Store, UsageError
+from ...format.dtypes import Ints
+from ...format.errors import StrPath
+from ..batch.keys import Key
+from ..batch.spans import Epoch, Output, Spans, expand
+from ..jit import compiled
+from ..options import whole_number
+from ..sampling.shuffle import derive, permute
+from ..selection import Selection, item_dtype
+from ..store_reader import StoreReader, is_sequence, require_documents
 from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
-from .selection import Selection, item_dtype
-from .shuffle import derive, permute
-from .spans import Epoch, Output, Spans, expand
-from .store_reader import StoreReader, is_sequence, require_documents
 
 _BLOCK = 2**18
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler
 
-from ..format import UsageError
-from .indices import Indices
-from .progress import Progress
-from .schedule import Cursor, Steps
+from ...format import UsageError
+from ..sampling.indices import Indices
+from ..sampling.schedule import Cursor, Steps
+from .sampling import Progress
 
 _REMEMBERED = 2**14  # far more batches than any DataLoader runs ahead
 

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
-from ..format import ShardsetError
-from ..format.dtypes import Array, DType, Ints
-from .kernel import CONSTANT
-from .shuffle import Keys, derive
+from ...format import ShardsetError
+from ...format.dtypes import Array, DType, Ints
+from ..gather.kernel import CONSTANT
+from ..sampling.shuffle import Keys, derive
 
 Sizes = Ints | int  # one number for all, or one each
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..format import UsageError
-from ..format.dtypes import Ints
+from ...format import UsageError
+from ...format.dtypes import Ints
 from .batching import EqualBatches, PlannedBatches
 
 Batches = EqualBatches | PlannedBatches

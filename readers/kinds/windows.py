@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..format import Store
-from ..format.dtypes import Ints
-from ..format.errors import StrPath
-from .keys import Key
-from .options import one_of, whole_number
+from ...format import Store
+from ...format.dtypes import Ints
+from ...format.errors import StrPath
+from ..batch.keys import Key
+from ..batch.spans import Epoch, Output, Sizes, Spans
+from ..options import one_of, whole_number
+from ..store_reader import require_documents
 from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
-from .spans import Epoch, Output, Sizes, Spans
-from .store_reader import require_documents
 from .stream import StreamReader
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..format import UsageError
-from .kernel import COUNTING
-from .keys import INT32, INT64, Key, field_output
-from .spans import Output, Spans, spread
-from .store_reader import StoreReader, is_sequence
+from ...format import UsageError
+from ..batch.keys import INT32, INT64, Key, field_output
+from ..batch.spans import Output, Spans, spread
+from ..gather.kernel import COUNTING
+from ..store_reader import StoreReader, is_sequence
 
 POSITIONS, SEGMENTS, CU_SEQLENS = Key(extra="position_ids"), Key(extra="segment_ids"), Key(extra="cu_seqlens")
 SEGMENT_KEYS = frozenset({POSITIONS, SEGMENTS, CU_SEQLENS})

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..format import UsageError
-from ..format.dtypes import Ints, is_integer
-from .gather import Gather
-from .indices import Indices
-from .keys import INT64
-from .options import known, listed, refuse_unknown, whole_number
-from .reader import Reader, require_stock
-from .shuffle import derive, permute
-from .spans import MIX, Epoch, Output, Spans, interleave
+from ...format import UsageError
+from ...format.dtypes import Ints, is_integer
+from ..batch.keys import INT64
+from ..batch.spans import MIX, Epoch, Output, Spans, interleave
+from ..gather.calling import Gather
+from ..options import known, listed, refuse_unknown, whole_number
+from ..reader import Reader, require_stock
+from ..sampling.indices import Indices
+from ..sampling.shuffle import derive, permute
 
 
 class Mix(Reader):

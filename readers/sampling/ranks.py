@@ -7,7 +7,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ..format import UsageError, system
+from ...format import UsageError, system
 
 
 def rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..format.dtypes import Array, DType, Ints, bits, cast, is_integer
-from . import kernel
+from ...format.dtypes import Array, DType, Ints, bits, cast, is_integer
+from ..gather import kernel
+from ..gather.calling import Gather
 from .buffers import TORCH_DTYPES, Allocate, pooled, to_array, to_tensor
-from .gather import Gather
 from .layout import Batches, lay_out
 from .spans import Output, Spans, spread
 

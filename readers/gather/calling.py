@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ..format import ShardsetError, Violation, system
-from ..format.dtypes import Array, Ints
-from ..format.read.column import Column
+from ...format import ShardsetError, Violation, system
+from ...format.dtypes import Array, Ints
+from ...format.read.column import Column
 from . import kernel
 
 _QUIET_CALLS, _QUIET_SPANS = 4, 256

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ..format.dtypes import Ints
+from ...format.dtypes import Ints
+from ..batch.spans import BLOCKS, WITHIN_BLOCKS, Epoch
 from .shuffle import permute
-from .spans import BLOCKS, WITHIN_BLOCKS, Epoch
 
 ORDERS = ("shuffle", "sequential", "blocks", "randperm")
 Order = Callable[[Ints], Ints]

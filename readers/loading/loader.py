@@ -8,18 +8,18 @@ from typing import Any
 
 import torch
 
-from ..format import UsageError
-from .batching import BatchSize
+from ...format import UsageError
+from ..batch.plan import Plan
+from ..batch.spans import Epoch
+from ..options import whole_number
+from ..reader import Reader, require_stock
+from ..sampling.batching import BatchSize
+from ..sampling.ranks import own_cpus
+from ..sampling.schedule import Cursor, Steps
 from .device import Transfer
-from .epoch_hook import EpochHook
-from .options import whole_number
-from .plan import Plan
+from .lightning import EpochHook
 from .prefetch import prefetched
-from .progress import Progress
-from .ranks import own_cpus
-from .reader import Reader, require_stock
-from .schedule import Cursor, Steps
-from .spans import Epoch
+from .sampling import Progress
 
 Group = tuple[list[Any], Any, list[Cursor], list[bool]]
 

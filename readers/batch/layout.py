@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..format.dtypes import Ints
-from .gather import span_table
-from .kernel import CONSTANT
+from ...format.dtypes import Ints
+from ..gather.calling import span_table
+from ..gather.kernel import CONSTANT
 from .spans import Output, Sizes, Spans, expand, pick, spread
 
 

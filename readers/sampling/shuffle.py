@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..format.dtypes import Ints
-from .jit import compiled, part
+from ...format.dtypes import Ints
+from ..jit import compiled, part
 
 Keys = NDArray[np.uint64]
 

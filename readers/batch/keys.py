@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..format import Field, ShardsetError, UsageError
-from ..format.dtypes import DTYPES, DType, as_dtype, can_store, cast, is_integer
+from ...format import Field, ShardsetError, UsageError
+from ...format.dtypes import DTYPES, DType, as_dtype, can_store, cast, is_integer
+from ..options import known
 from .buffers import TORCH_DTYPES
-from .options import known
 from .spans import Output
 
 BOOL, INT32, INT64 = DTYPES["BOOL"], DTYPES["I32"], DTYPES["I64"]

@@ -4,12 +4,12 @@ from abc import abstractmethod
 
 import numpy as np
 
-from ..format import Field
-from ..format.dtypes import Ints
-from ..format.read.field import Take
-from .selection import Selection, along_runs
-from .spans import Sizes, Spans, expand, pick, spread
-from .store_reader import StoreReader, is_sequence
+from ...format import Field
+from ...format.dtypes import Ints
+from ...format.read.field import Take
+from ..batch.spans import Sizes, Spans, expand, pick, spread
+from ..selection import Selection, along_runs
+from ..store_reader import StoreReader, is_sequence
 
 _PROBES = 4096  # about as many lookups as cost the same as the call that makes them
 

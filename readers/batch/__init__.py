@@ -1,0 +1,1 @@
+"""From the rows that samples take to finished tensors: keys, padding, casts and memory."""

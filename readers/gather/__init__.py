@@ -1,0 +1,1 @@
+"""The compiled copy from shards into a batch."""

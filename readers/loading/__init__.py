@@ -1,0 +1,1 @@
+"""Loader and Sampler, which hand batches to a training loop and keep its place."""
