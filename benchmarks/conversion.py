@@ -25,7 +25,7 @@ import torch
 import zstandard
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-import legacy_files
+from support import legacy_files
 
 RNG = np.random.default_rng(0)
 BASELINE_ITEMS = 1_000_000

@@ -12,7 +12,7 @@ from shardset.converters import convert, verify
 from shardset.readers import Loader, presets
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-import legacy_files  # the tests' writers of the old formats
+from support import legacy_files
 
 STEPS, STOP, WIDTH = 60, 23, 16
 

@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+from support.legacy_files import write_kind
 
 from shardset.cli import main
 
@@ -18,3 +19,21 @@ def shardset(monkeypatch, capsys, caplog):
         return ended.value.code, "".join(capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def old(tmp_path):
+    (tmp_path / "old").mkdir()
+    return tmp_path / "old"
+
+
+@pytest.fixture
+def new(tmp_path):
+    return tmp_path / "new"
+
+
+@pytest.fixture(params=["pt-chunks", "hdf5-items", "zst-pickle", "pkl-segments", "npy-len"])
+def kind(request, old):
+    """Each legacy kind in turn, with its files written to `old`."""
+    write_kind(request.param, old)
+    return request.param

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-import legacy_files
 import numpy as np
 import pytest
 import torch
+from support import legacy_files
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

@@ -2,10 +2,10 @@
 
 import tracemalloc
 
-import legacy_files
 import numpy as np
 import pytest
 import torch
+from support import legacy_files
 
 from shardset.converters import convert, verify
 

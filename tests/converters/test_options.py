@@ -5,10 +5,10 @@ import os
 import numpy as np
 import pytest
 import torch
-from conversion_checks import assert_items, converted, refused, snapshot
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from legacy_files import npy_len, pkl_segment, pt_chunk, zst_pickle
+from support.conversions import assert_items, converted, refused, snapshot
+from support.legacy_files import npy_len, pkl_segment, pt_chunk, zst_pickle
 
 from shardset.converters import convert
 from shardset.format import ShardsetError, Store, UsageError

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from legacy_files import hdf5_items, npy_len, pkl_segment, zst_pickle
+from support.legacy_files import hdf5_items, npy_len, pkl_segment, zst_pickle
 
 from shardset.converters import convert, verify
 from shardset.format import ShardsetError, Store, merge

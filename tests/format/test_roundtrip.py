@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors
 import torch
-from datasets_made import ALL_DTYPES, assert_same, files_of, random_array, random_items, write
+from support.datasets import ALL_DTYPES, assert_same, files_of, random_array, random_items, write
 
 from shardset.format import ShardsetError, Store, UsageError, Writer, merge, resplit, system
 from shardset.format.write import recorder, shards, writer

@@ -2,7 +2,7 @@ import importlib
 
 import numpy as np
 import pytest
-from datasets_made import write
+from support.datasets import write
 
 from shardset.readers import Items
 

@@ -3,8 +3,8 @@
 import pickle
 
 import pytest
-from batches_made import plain, run
-from datasets_made import assert_same
+from support.batches import plain, run
+from support.datasets import assert_same
 
 from shardset.readers import Crops, Loader, Sampler
 

@@ -6,10 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-import legacy_files
 import numpy as np
 import torch
 from frozen.pinned_runs import BATCHINGS, KINDS, ORDERS, READERS, RUNS, SPLITS, samples_of
+from support import legacy_files
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from shardset.converters import convert

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from conformance_kit import read_with_example
-from datasets_made import assert_same
+from support.datasets import assert_same
+from support.spec import read_with_example
 
 from shardset.format import Store, validate
 from shardset.format.conformance.cases import CaseField, from_case

@@ -2,12 +2,12 @@
 
 import pickle
 
-import legacy_files
 import numpy as np
 import pytest
 import torch
-from batches_made import assert_reads, padded, plain, run
-from datasets_made import assert_same
+from support import legacy_files
+from support.batches import assert_reads, padded, plain, run
+from support.datasets import assert_same
 
 from shardset.converters import convert
 from shardset.format import ShardsetError

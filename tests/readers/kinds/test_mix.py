@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+from support.batches import assert_reads, padded
+from support.datasets import write
+
+from shardset.format import UsageError, Writer
+from shardset.readers import Crops, Items, Loader, Mix, Packs, Windows
+from shardset.readers.kinds import mix
+
+
+def numbers(path, first, count, **options):
+    return Items(write(path / str(first), [{"n": first + n} for n in range(count)]), **options)
+
+
+def test_shares_are_exact_and_each_source_wraps_into_its_own_next_epoch(tmp_path):
+    reader = Mix([numbers(tmp_path, 0, 7), numbers(tmp_path, 1000, 50)], [2, 1], 30, extras="source")
+    loader = Loader(reader, 30, shuffle=False)
+    epochs = [batch for _ in range(7) for batch in loader]
+    for batch in epochs:
+        assert torch.equal(batch["source"], (batch["n"] >= 1000).long())
+        assert batch["source"].view(10, 3).sum(1).tolist() == [1] * 10
+    drawn = torch.cat([batch["n"] for batch in epochs])
+    laps = drawn[drawn < 1000].view(20, 7).tolist()
+    assert all(sorted(lap) == list(range(7)) for lap in laps) and len(set(map(tuple, laps))) > 15
+    assert sorted(drawn[drawn >= 1000][:50].tolist()) == list(range(1000, 1050))
+
+
+def test_a_shuffled_epoch_holds_the_same_samples(tmp_path):
+    reader = Mix([numbers(tmp_path, 100 * n, 9, bare=True) for n in range(4)], [0.5, 0, 0.3, 0.2], 21)
+    [ordered], [shuffled] = Loader(reader, 21, shuffle=False), Loader(reader, 21)
+    assert sorted(ordered.tolist()) == sorted(shuffled.tolist()) != shuffled.tolist()
+    assert np.bincount(ordered // 100).tolist() == reader.counts == [11, 0, 6, 4]
+
+
+def test_bare_indices_move_on_with_set_epoch(tmp_path):
+    reader = Mix([numbers(tmp_path, 0, 20, bare=True)], [1], 10)
+    first = reader[:].tolist()
+    reader.set_epoch(1)
+    assert sorted(first + reader[:].tolist()) == list(range(20))
+
+
+def test_sources_of_different_widths_and_shapes_share_a_batch(tmp_path):
+    items = [{"x": np.full((1, 3, 2), 7), "s": "a"}, {"x": np.full((2, 1, 2), -(2**40))}]
+    extra = {"x": np.zeros((3, 2, 2), int), "s": "b"}
+    options = {"items": [0], "pad": {"x": 5, "s": ""}, "extras": "x.length"}
+    reader = Mix([Items(write(tmp_path / str(n), [i, extra]), **options) for n, i in enumerate(items)], [1, 1], 2)
+    wanted = {"x": padded([i["x"] for i in items], (2, 3, 2), 5), "s": ["a", ""], "x.length": np.array([1, 2])}
+    reader.set_epoch(0)
+    assert_reads(reader, [1, 0], wanted)
+
+
+def test_windows_and_packs_mix(tmp_path):
+    extras = ["position_ids", "cu_seqlens"]
+    windows = Windows(write(tmp_path / "w", [{"t": [1]}, {"t": [2, 3, 4]}]), 4, extras=extras)
+    packed = Packs(write(tmp_path / "p", [{"t": [500, 600]}, {"t": [700]}]), 4, extras=extras)
+    wanted = {
+        "t": np.array([[1, 2, 3, 4], [500, 600, 700, 0], [1, 2, 3, 4]]),
+        "position_ids": np.array([[0, 0, 1, 2], [0, 1, 0, 0], [0, 0, 1, 2]]),
+        "cu_seqlens": np.array([0, 1, 4, 6, 7, 8, 9, 12], np.int32),
+    }
+    reader = Mix([windows, packed], [1, 1], 4)
+    reader.set_epoch(0)
+    assert_reads(reader, [1, 0, 3], wanted)
+
+
+@pytest.mark.parametrize(
+    ("length", "wanted"), [(lambda part: 3, [[0] * 4, [5, 6, 7, 8]]), (5, [[0] * 5, [5, 6, 7, 8, 0]])]
+)
+def test_each_source_keeps_its_own_length(tmp_path, length, wanted):
+    with Writer(tmp_path / "a") as writer:
+        writer.part("only")
+        writer.add({"x": np.zeros(0, int)})
+    reader = Mix([Items(tmp_path / "a", length=length), Items(write(tmp_path / "b", [{"x": [5, 6, 7, 8]}]))], [1, 1], 2)
+    reader.set_epoch(0)
+    assert_reads(reader, [1, 0], {"x": np.array(wanted)})
+
+
+def test_sources_whose_values_mean_different_things_are_refused(tmp_path):
+    text, listed = write(tmp_path / "a", [{"s": "a", "t": [1]}]), write(tmp_path / "b", [{"s": ["a"], "t": [1]}])
+    with pytest.raises(UsageError, match="the kind json"):
+        Mix([Items(text), Items(listed)], [1, 1], 2)
+    with pytest.raises(UsageError, match="the length"):
+        Mix([Packs(text, length, extras="cu_seqlens") for length in (4, 8)], [1, 1], 2)
+
+
+def test_an_item_that_repeats_is_cropped_anew(tmp_path):
+    [batch] = Loader(Mix([Crops(write(tmp_path, [{"t": np.arange(9999)}]), 1, bare=True)], [1], 20), 20)
+    assert len(batch.unique()) > 15
+
+
+def test_scaling_is_exact_past_64_bits():
+    values = np.random.default_rng(0).integers(0, 10**15, 1000)
+    found = mix._scale(values, 333_333_333_333_331, 10**15 + 7)
+    assert list(zip(*found, strict=True)) == [divmod(v * 333_333_333_333_331, 10**15 + 7) for v in values.tolist()]
+
+
+@pytest.mark.parametrize(
+    ("options", "weights", "message"),
+    [
+        ({"rename": {"n": "m"}}, [1, 1], "has the keys"),
+        ({"dtype": "int32"}, [1, 1], "the dtype int32"),
+        ({"pad": 3}, [1, 1], "the padding"),
+        ({"items": []}, [1, 1], "no samples"),
+        ({}, [1], "a weight"),
+        ({}, [2, -1], "a weight"),
+    ],
+)
+def test_readers_that_cannot_share_a_batch(tmp_path, options, weights, message):
+    with pytest.raises(UsageError, match=message):
+        Mix([numbers(tmp_path, 0, 2), numbers(tmp_path, 9, 2, **options)], weights, 4)
