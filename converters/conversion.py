@@ -83,7 +83,7 @@ def convert(
 def _check_outside(dest: Path, roots: Sequence[Path]) -> None:
     for root in roots:
         if dest.is_relative_to(root):
-            raise UsageError(f"{dest}: lies in the source {root}, which is never written to. Choose a place outside.")
+            raise UsageError(f"lies in the source {root}, which is never written to. Choose a place outside.", dest)
 
 
 def _check_options(options: Options, inputs: Sequence[planning.Input]) -> None:

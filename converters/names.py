@@ -36,14 +36,15 @@ def check_complete(paths: Sequence[Path], numbers: Sequence[tuple[int, int]], fi
     for path, (rank, other) in zip(paths, numbers, strict=True):
         if other != total:
             raise ShardsetError(
-                f"{path} is one of {other} files, but {last.name} is one of {total}. "
-                f"One is probably left from an earlier run. {advice}"
+                f"is one of {other} files, but {last.name} is one of {total}. "
+                f"One is probably left from an earlier run. {advice}",
+                path,
             )
         if not first <= rank < first + total:
-            raise ShardsetError(f"{path}: there can be no rank {rank} among {total} files. {advice}")
+            raise ShardsetError(f"there can be no rank {rank} among {total} files. {advice}", path)
     ranks = {rank for rank, _ in numbers}
     missing = next((rank for rank in range(first, first + total) if rank not in ranks), None)
     if missing is not None:
-        raise ShardsetError(f"{last.parent}: rank {missing} of {total} is missing beside {last.name}. {advice}")
+        raise ShardsetError(f"rank {missing} of {total} is missing beside {last.name}. {advice}", last.parent)
     if len(ranks) < len(paths):
-        raise ShardsetError(f"{last.parent}: {len(paths)} files share {total} ranks. {advice}")
+        raise ShardsetError(f"{len(paths)} files share {total} ranks. {advice}", last.parent)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from ..format import ShardsetError
+from ..format.errors import located
 from .names import by_number
 
 Item = Mapping[str, Any]
@@ -112,10 +113,9 @@ def stream_rows(piece: Piece, item: Item) -> Item:
 def reading(path: Path) -> Iterator[None]:
     """Turns whatever goes wrong into one error that names the file."""
     try:
-        yield
-    except ShardsetError as error:
-        if str(error).startswith(str(path.parent)) or isinstance(error.__cause__, OSError):
-            raise
-        raise type(error)(f"{path}: {error}") from None
+        with located(path):
+            yield
+    except ShardsetError:
+        raise
     except Exception as error:
-        raise ShardsetError(f"{path}: cannot be read ({type(error).__name__}: {error}).") from error
+        raise ShardsetError(f"cannot be read ({type(error).__name__}: {error}).", path) from error

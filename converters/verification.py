@@ -53,9 +53,9 @@ def verify(
     names = [next(iter(available))] if len(available) == len(stores) == 1 else [record.dataset for record in records]
     unselected = [name for name in available if name not in names]
     if below and unselected:
-        raise ShardsetError(f"{dest}: lacks the dataset {unselected[0]!r} that the sources hold.")
+        raise ShardsetError(f"lacks the dataset {unselected[0]!r} that the sources hold.", dest)
     if missing := [name for name in names if name not in available]:
-        raise ShardsetError(f"{dest}: the sources hold no dataset {missing[0]!r}, only {', '.join(available)}.")
+        raise ShardsetError(f"the sources hold no dataset {missing[0]!r}, only {', '.join(available)}.", dest)
     checks = [
         Check(found.source, store, record.options, planning.plan(found.source, name, available[name], roots))
         for name, store, record in zip(names, stores, records, strict=True)
@@ -93,15 +93,15 @@ class Check:
         where, end = self.store.path, 0
         for each, part in itertools.zip_longest(self.plan.inputs, self.store.parts):
             if each is None:
-                raise ShardsetError(f"{where}: has the part {part.name!r}, but the sources have no such file.")
+                raise ShardsetError(f"has the part {part.name!r}, but the sources have no such file.", where)
             if part is None or part.name != each.name or part.start != end:
                 found = "nothing" if part is None else repr(part.name)
-                raise ShardsetError(f"{each.piece.path}: comes next in the sources, but {where} has {found} there.")
+                raise ShardsetError(f"comes next in the sources, but {where} has {found} there.", each.piece.path)
             if part.metadata != plain_metadata(each.piece.metadata):
-                raise ShardsetError(f"{each.piece.path}: has {each.piece.metadata}, but {where} says {part.metadata}.")
+                raise ShardsetError(f"has {each.piece.metadata}, but {where} says {part.metadata}.", each.piece.path)
             end = part.stop
         if end != len(self.store):
-            raise ShardsetError(f"{where}: item {end:,} comes from no source file.")
+            raise ShardsetError(f"item {end:,} comes from no source file.", where)
         stored = self.store.attachments
         for name, path in self.plan.attachments.items():
             with reading(path):
@@ -113,7 +113,7 @@ def _recorded_roots(store: Store, record: Record) -> list[Path]:
     roots = [Path(os.path.normpath(store.path / source)) for source in record.sources]
     for root in roots:
         if not root.exists():
-            raise UsageError(f"{store.path}: its source is no longer at {root}. Name it: shardset verify DEST SOURCE")
+            raise UsageError(f"its source is no longer at {root}. Name it: shardset verify DEST SOURCE", store.path)
     return discovery.absolute(roots)
 
 
@@ -162,9 +162,9 @@ def _compare_documents(source: Source, store: Store, options: Options, inputs: S
                 comparison.check_rows(chunk.values if isinstance(chunk, Batch) else chunk, positions)
     for name, leader in documents.leaders(store, options).items():
         if positions.get(name, 0) != len(store.fields[name].values):
-            raise ShardsetError(f"{store.path}: the field {name!r} has more rows than the sources.")
+            raise ShardsetError(f"the field {name!r} has more rows than the sources.", store.path)
         item = 0
         for lengths in documents.lengths(store, leader, options.split_after or 0):
             if not np.array_equal(lengths, store.lengths(name, item, item + len(lengths))):
-                raise ShardsetError(f"{store.path}: from item {item:,} on, the field {name!r} is not cut at the token.")
+                raise ShardsetError(f"from item {item:,} on, the field {name!r} is not cut at the token.", store.path)
             item += len(lengths)

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import ShardsetError, UsageError, suggest
+from .errors import BadValue, UsageError, suggest
 
 Array = NDArray[Any]
 Ints = NDArray[np.int64]
@@ -74,12 +74,12 @@ def bits(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def cast(array: Array, dtype: DType, where: str) -> Array:
+def cast(array: Array, dtype: DType) -> Array:
     """`array` as `dtype`. A float target may round; any other change of a value is an error."""
     if array.dtype == dtype:
         return array
     if array.dtype.kind == "c" and dtype.kind != "c":
-        raise ShardsetError(f"{where}: complex values can't be cast to {dtype.name}.")
+        raise BadValue(f"complex values can't be cast to {dtype.name}.")
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
         if dtype.kind in "iub":
@@ -92,5 +92,5 @@ def cast(array: Array, dtype: DType, where: str) -> Array:
             if lost.any():
                 lost &= np.isfinite(array) | (np.isnan(result) != np.isnan(array))
     if lost.any():
-        raise ShardsetError(f"{where}: {dtype.name} can't hold the value {array[lost].flat[0]}. Choose a wider dtype.")
+        raise BadValue(f"{dtype.name} can't hold the value {array[lost].flat[0]}. Choose a wider dtype.")
     return result

@@ -86,7 +86,7 @@ def dpo(
     if not ("split_after" in store.metadata if pairs is None else pairs):
         return Windows(store, max_len, step=step_size, **options)
     if step_size not in (None, max_len):
-        raise UsageError(f"{store.path}: holds whole pairs, so step_size={step_size} means nothing. Leave it out.")
+        raise UsageError(f"holds whole pairs, so step_size={step_size} means nothing. Leave it out.", store.path)
     return Items(store, **_with(options, length=max_len))
 
 

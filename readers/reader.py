@@ -13,7 +13,7 @@ from ..format import UsageError
 from ..format.dtypes import Ints
 from .batch import collate as single
 from .batch.plan import Batch, Plan
-from .batch.spans import Epoch, Output, Spans
+from .batch.spans import Epoch, Output, Spans, absent_error
 from .gather.calling import Gather, is_scattered
 from .sampling.indices import Indices
 from .sampling.ranks import own_cpus
@@ -98,8 +98,9 @@ class Reader(Dataset[Any], ABC):
         """Lay out batches of samples. Unless `strict` is off, an absent value needs a pad value."""
         spans = self.spans(samples, epoch)
         for key, output in self.outputs.items():
-            if strict and not output.optional and (absent := spans[key].absent) is not None and absent.any():
-                raise output.absent_error(key, spans[key].where(int(absent.argmax())))
+            absent, where = spans[key].absent, spans[key].where
+            if strict and not output.optional and where and absent is not None and absent.any():
+                raise absent_error(key, *where(int(absent.argmax())))
         return Plan(self.gather, self.outputs, spans, bounds, is_scattered(samples) if scattered is None else scattered)
 
     def unwrap(self, batch: Batch) -> Any:

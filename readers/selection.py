@@ -76,7 +76,7 @@ def select(store: Store, parts: Any, items: Any) -> Selection:
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
         raise UsageError(f"items= takes item numbers, a range, a slice or a bool for each item, not {items!r:.80}.")
     if (outside := (numbers < 0) | (numbers >= len(store))).any():
-        raise UsageError(f"{store.path}: items= names item {numbers[outside][0]:,}, but there are {len(store):,}.")
+        raise UsageError(f"items= names item {numbers[outside][0]:,}, but there are {len(store):,}.", store.path)
     if parts is not None:
         numbers = numbers[np.isin(part_of(store, numbers), part_numbers(store, parts))]
     return Selection(numbers.astype(item_dtype(store)))

@@ -80,7 +80,7 @@ class StoreReader(Reader):
         require_documents(self.store, "items to split; parts= can hold out whole files")
         count = len(self.selection)
         if not 0 < (held := round(count * fraction)) < count:
-            raise UsageError(f"{self.store.path}: {fraction} of {count:,} items leaves one side of the split empty.")
+            raise UsageError(f"{fraction} of {count:,} items leaves one side of the split empty.", self.store.path)
         chosen = np.zeros(count, bool)
         chosen[permute(np.arange(held), count, derive(0, seed))] = True
         items = np.concatenate([chunk.astype(item_dtype(self.store)) for chunk in self.selection.chunks()])
@@ -127,7 +127,9 @@ class StoreReader(Reader):
     def _parts_holding(self, items: Ints) -> Ints:
         parts = part_of(self.store, items)
         if (parts < 0).any():
-            raise UsageError(f"{self.store.path}: item {items[parts.argmin()]:,} is in no part.")
+            raise UsageError(
+                f"item {items[parts.argmin()]:,} is in no part.", self.store.path, item=items[parts.argmin()]
+            )
         return parts
 
     def _aligned(self, fields: Iterable[Field]) -> dict[Field, list[str]]:
@@ -143,9 +145,12 @@ class StoreReader(Reader):
                         ", or convert with --split-after" if self.store.metadata.get("unsplit") else self._unaligned
                     )
                     raise ShardsetError(
-                        f"{self.store.path}: item {items[at]:,} has {ours[at]:,} rows of {first.name!r} but "
+                        f"item {items[at]:,} has {ours[at]:,} rows of {first.name!r} but "
                         f"{theirs[at]:,} of {other.name!r}, so they can't be cut at the same places. "
-                        f"Choose with fields={advice}."
+                        f"Choose with fields={advice}.",
+                        self.store.path,
+                        item=items[at],
+                        field=other.name,
                     )
         return groups
 
@@ -174,8 +179,9 @@ def as_store(source: StrPath | Store) -> Store:
 def require_documents(store: Store, wanted: str) -> None:
     if store.metadata.get("unsplit"):
         raise UsageError(
-            f"{store.path}: its items are whole files of tokens, not documents, so it has no {wanted}. "
-            "Convert it with --split-after TOKEN."
+            f"its items are whole files of tokens, not documents, so it has no {wanted}. "
+            "Convert it with --split-after TOKEN.",
+            store.path,
         )
 
 

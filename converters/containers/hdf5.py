@@ -14,6 +14,7 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t
 
 from ...format import ShardsetError
+from ...format.errors import BadValue
 from ..kinds.trees import as_metadata, plain
 from ..limits import check_depth, check_fields, check_shape
 from .file_bytes import mapped, scratch
@@ -73,7 +74,7 @@ class Hdf5File:
             try:
                 self._collect(self.root, name, "", 0, fields)
             except ShardsetError as error:
-                raise ShardsetError(f"item {number}: {error}") from None
+                raise BadValue(error.problem, item=number) from None
         return fields
 
     def _collect(self, parent: Any, link: bytes, name: str, depth: int, fields: dict[str, Any]) -> None:

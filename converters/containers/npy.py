@@ -19,14 +19,15 @@ def load_npy(path: Path) -> NDArray[Any]:
     shape, fortran, dtype, start = _header(path)
     if dtype.kind not in "biufc":
         kind = "Python objects" if dtype.hasobject else f"type {dtype}"
-        raise ShardsetError(f"{path}: it holds an array of {kind}, not of numbers, and was not read.")
+        raise ShardsetError(f"it holds an array of {kind}, not of numbers, and was not read.", path)
     if not shape or min(shape) < 0:
-        raise ShardsetError(f"{path}: its array has the shape {shape}, and so no rows.")
+        raise ShardsetError(f"its array has the shape {shape}, and so no rows.", path)
     data, row_size = mapped(path)[start:], math.prod(shape[1:]) * dtype.itemsize
     if len(data) != shape[0] * row_size:
         raise ShardsetError(
-            f"{path}: its header says {shape[0]:,} rows, but the file holds {len(data) // max(row_size, 1):,} "
-            f"({len(data):,} bytes). The dump was probably interrupted; write this file again."
+            f"its header says {shape[0]:,} rows, but the file holds {len(data) // max(row_size, 1):,} "
+            f"({len(data):,} bytes). The dump was probably interrupted; write this file again.",
+            path,
         )
     check_shape("its array", shape, dtype.itemsize, len(data))
     return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
@@ -37,4 +38,4 @@ def _header(path: Path) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
         try:
             return *_HEADER_READERS[npy.read_magic(file)](file), file.tell()
         except Exception as error:  # The header is Python source, so its parser can raise almost anything.
-            raise ShardsetError(f"{path}: it has no valid .npy header ({str(error)[:200]}).") from None
+            raise ShardsetError(f"it has no valid .npy header ({str(error)[:200]}).", path) from None

@@ -49,8 +49,9 @@ class Hdf5Items(Source):
             for key, values in lists.items():
                 if len(values) != count:
                     raise ShardsetError(
-                        f"{sidecar}: {key!r} lists {len(values):,} items, but {path.name} has {count:,}. "
-                        "The writer was probably interrupted; write this split again."
+                        f"{key!r} lists {len(values):,} items, but {path.name} has {count:,}. "
+                        "The writer was probably interrupted; write this split again.",
+                        sidecar,
                     )
         gaps = f"{path.name}: {count - present:,} of {count:,} item numbers are unused; those items have no fields."
         return Piece(path, count, metadata, notes=[gaps] if present < count else [])
@@ -64,7 +65,11 @@ class Hdf5Items(Source):
             for number in range(piece.count or 0)[piece.start : piece.stop]:
                 item = file.item(number)
                 if clash := item.keys() & lists.keys():
-                    raise ShardsetError(f"item {number} has the key {min(clash)!r}, which its sidecar gives too.")
+                    raise ShardsetError(
+                        f"item {number} has the key {min(clash)!r}, which its sidecar gives too.",
+                        item=number,
+                        field=min(clash),
+                    )
                 yield item | {name: plain(values[number]) for name, values in lists.items()}
 
 

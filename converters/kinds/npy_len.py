@@ -43,15 +43,16 @@ class NpyLen(Source):
 
     def inspect(self, path: Path) -> Piece:
         if path.suffix != ".npy":
-            raise ShardsetError(f"{path}: there is no {path.stem}.npy beside it.")
+            raise ShardsetError(f"there is no {path.stem}.npy beside it.", path)
         rows, lengths_path = len(load_npy(path)), self._lengths_path(path)
         count = total = 0
         for lengths in read_lengths(lengths_path):
             count, total = count + len(lengths), total + sum(lengths)
         if total != rows:
             raise ShardsetError(
-                f"{lengths_path}: lengths add up to {total:,} frames, but {path.name} has {rows:,}. "
-                "The dump was probably interrupted; write both files again."
+                f"lengths add up to {total:,} frames, but {path.name} has {rows:,}. "
+                "The dump was probably interrupted; write both files again.",
+                lengths_path,
             )
         return Piece(path, count, fields=[FIELD])
 
@@ -70,10 +71,10 @@ class NpyLen(Source):
         found = [other for other in self.companions(path) if other.exists()]
         if not found:
             raise ShardsetError(
-                f"{path}: there is no {path.stem}.len beside it. For arrays without lengths, pass --from arrays."
+                f"there is no {path.stem}.len beside it. For arrays without lengths, pass --from arrays.", path
             )
         if len(found) > 1:
-            raise ShardsetError(f"{path}: both {found[0].name} and {found[1].name} lie beside it. Move one away.")
+            raise ShardsetError(f"both {found[0].name} and {found[1].name} lie beside it. Move one away.", path)
         return found[0]
 
 
@@ -85,8 +86,9 @@ def read_lengths(path: Path) -> Iterator[list[int]]:
             if not _is_length("".join(lines) or "0", None) or max(map(len, lines)) > 18:
                 place, line = next((i, line) for i, line in enumerate(lines, 1) if line and not _is_length(line, 18))
                 raise ShardsetError(
-                    f"{path}: line {lines_before + place:,} is {line[:40]!r}. "
-                    "Each line must be one whole number of frames, in UTF-8."
+                    f"line {lines_before + place:,} is {line[:40]!r}. "
+                    "Each line must be one whole number of frames, in UTF-8.",
+                    path,
                 )
             lines_before += len(lines)
             yield list(map(int, filter(None, lines)))

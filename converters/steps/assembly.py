@@ -31,7 +31,8 @@ def assemble(
     try:
         merge(stores, merged, parts=parts, attachments=attachments, metadata=metadata, overwrite=overwrite)
     except ShardsetError as error:
-        raise _naming_sources(error, tasks, stores) from None
+        _blame_sources(error, tasks, stores)
+        raise
     if not recut:
         return
     store = Store(merged)
@@ -53,10 +54,9 @@ def _parts_by_file(tasks: Sequence[Task], stores: Sequence[Store]) -> list[Part]
     return parts
 
 
-def _naming_sources(error: ShardsetError, tasks: Sequence[Task], stores: Sequence[Store]) -> ShardsetError:
+def _blame_sources(error: ShardsetError, tasks: Sequence[Task], stores: Sequence[Store]) -> None:
     """`merge` names the dataset whose type disagrees, which means nothing to the user."""
     for task, store in zip(tasks, stores, strict=True):
-        if str(error).startswith(f"{store.path}:"):
-            files = f"{task.inputs[0].piece.path}{' (or a file after it)' * (len(task.inputs) > 1)}"
-            return ShardsetError(files + str(error).removeprefix(str(store.path)))
-    return error
+        if error.path == store.path:
+            error.path = task.inputs[0].piece.path
+            error.problem += " The value is in this file or one after it." * (len(task.inputs) > 1)

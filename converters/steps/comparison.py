@@ -7,6 +7,7 @@ import numpy as np
 
 from ...format import Field, ShardsetError, Store
 from ...format.dtypes import Array, as_dtype, bits, cast, is_integer
+from ...format.errors import located
 from ...format.read.field import SCAN_ITEMS, take_run
 from ...format.write.index import ragged, repeated
 from ...format.write.recorder import SMALL_BYTES
@@ -77,7 +78,7 @@ class Comparison:
             return
         array = to_array(column)[1]
         if lengths is not None:
-            self._check_arrays(field, self.item, ragged(np.asarray(lengths), array.shape[1:], field.name)[:, 1:], array)
+            self._check_arrays(field, self.item, ragged(np.asarray(lengths), array.shape[1:])[:, 1:], array)
             return
         for start in range(0, count, SCAN_ITEMS):
             run = array[start : start + SCAN_ITEMS]
@@ -105,7 +106,8 @@ class Comparison:
         if position + array.size > len(field.values):
             raise self._differs(len(self.store) - 1, field.name, "the source has more rows")
         for piece in pieces(array, 0):
-            expected = cast(np.ravel(piece), field.dtype, f"field {field.name!r}")
+            with located(field=field.name):
+                expected = cast(np.ravel(piece), field.dtype)
             stored = field.values.read(position, position + len(expected))
             if not (same := _equal(expected, stored)).all():
                 at = int(same.argmin())
@@ -114,7 +116,9 @@ class Comparison:
             position += len(expected)
 
     def _differs(self, item: Any, name: str, cause: str) -> ShardsetError:
-        return ShardsetError(f"differs from {self.store.path} at item {item:,}, field {name!r}: {cause}.")
+        return ShardsetError(
+            f"differs from {self.store.path} at item {item:,}, field {name!r}: {cause}.", item=item, field=name
+        )
 
 
 def _identical(array: Array, stored: Array) -> bool:

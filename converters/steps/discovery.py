@@ -29,7 +29,7 @@ def absolute(paths: StrPath | Iterable[StrPath]) -> list[Path]:
         raise UsageError("There is no source: name at least one file or folder.")
     for path in given:
         if not os.path.exists(path):
-            raise UsageError(f"{path}: there is no such file or folder.")
+            raise UsageError("there is no such file or folder.", path)
     return [path.resolve() if path.is_dir() else path.parent.resolve() / path.name for path in given]
 
 
@@ -39,11 +39,11 @@ def find(roots: Sequence[Path], sources: Sequence[Source]) -> Found:
         with os_errors(root, "read it"):
             for path in _walk(root, set()) if root.is_dir() else [root]:
                 if origins.setdefault(path, number) != number:
-                    raise UsageError(f"{path}: is given twice, so its items would be too.")
+                    raise UsageError("is given twice, so its items would be too.", path)
     regular = [path for path in origins if path.is_file()]
     for path in regular:
         if path.name == MANIFEST and is_dataset(path.parent):
-            raise UsageError(f"{path.parent}: is a shardset dataset already. Name only the files to convert.")
+            raise UsageError("is a shardset dataset already. Name only the files to convert.", path.parent)
     claims = _claims(regular, sources)
     if not claims and len(sources) == 1 and regular == list(roots):
         claims = [(sources[0], regular)]  # The user named both the kind and the files.
@@ -61,7 +61,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
         if path.name.startswith(".") or path.name in _LITTER:
             continue
         if not path.exists():
-            raise ShardsetError(f"{path}: is a link to {os.readlink(path)}, which does not exist.")
+            raise ShardsetError(f"is a link to {os.readlink(path)}, which does not exist.", path)
         if path.is_dir() and path.resolve() not in seen:
             yield from _walk(path, seen)
         else:
@@ -88,11 +88,11 @@ def _is_claimed(source: Source, path: Path) -> bool:
 def _undetected(
     roots: Sequence[Path], files: list[Path], sources: Sequence[Source], claims: list[tuple[Source, list[Path]]]
 ) -> ShardsetError:
-    where = f"{roots[0]}{' and the rest' * (len(roots) > 1)}"
+    holds = "with the other sources, holds" if len(roots) > 1 else "holds"
     if claims:
         kinds = ", ".join(f"{source.kind} ({claimed[0].name})" for source, claimed in claims)
-        return UsageError(f"{where}: holds files of several kinds: {kinds}. Choose one with --from.")
+        return UsageError(f"{holds} files of several kinds: {kinds}. Choose one with --from.", roots[0])
     found = f"only {', '.join(path.name for path in files[:5])}{', ...' * (len(files) > 5)}" if files else "no files"
     kinds = ", ".join(source.kind for source in sources)
     hint = " --dtype is only for those; --cast changes a field's type." * (kinds == "raw-tokens")
-    return ShardsetError(f"{where}: holds {found}. Nothing there is of a kind that was looked for: {kinds}.{hint}")
+    return ShardsetError(f"{holds} {found}. Nothing there is of a kind that was looked for: {kinds}.{hint}", roots[0])

@@ -56,7 +56,7 @@ def datasets_in(found: Found) -> dict[str, list[Path]]:
     for key in sorted(groups, key=by_number):
         name = "-".join(key.parts[shared:]) or key.name or "data"
         if name in named or name.startswith("."):
-            raise ShardsetError(f"{groups[key][0]}: its dataset can't be called {name!r}. Convert it on its own.")
+            raise ShardsetError(f"its dataset can't be called {name!r}. Convert it on its own.", groups[key][0])
         named[name] = groups[key]
     return named
 

@@ -33,8 +33,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
             return msgspec.convert(store.metadata.get(KEY), cls)
         except msgspec.ValidationError:
             raise ShardsetError(
-                f"{store.path}: is not the result of one conversion, so it has no sources to compare with. "
-                "Verify datasets before merging them; `shardset validate` checks any dataset on its own."
+                "is not the result of one conversion, so it has no sources to compare with. "
+                "Verify datasets before merging them; `shardset validate` checks any dataset on its own.",
+                store.path,
             ) from None
 
     def metadata(self) -> dict[str, Any]:

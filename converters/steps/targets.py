@@ -53,9 +53,9 @@ class Target:
 def check_destinations(dest: Path, targets: Sequence[Target], overwrite: bool) -> None:
     if targets[0].path != dest and (dest.is_file() or (dest / MANIFEST).exists()):
         names = ", ".join(target.plan.name for target in targets)
-        raise ShardsetError(f"{dest}: is in use, but must hold the datasets {names}. Choose another destination.")
+        raise ShardsetError(f"is in use, but must hold the datasets {names}. Choose another destination.", dest)
     if targets[0].path == dest and (inner := next(filter(is_dataset, dest.glob("*/")), None)):
-        raise ShardsetError(f"{dest}: holds the dataset {inner.name}, so it can't become one. Name a folder inside it.")
+        raise ShardsetError(f"holds the dataset {inner.name}, so it can't become one. Name a folder inside it.", dest)
     for target in targets:
         check_destination(target.path, overwrite or target.may_replace(dest / WORK))
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
@@ -90,8 +89,6 @@ def _blaming(piece: Piece, writer: Writer) -> Iterator[None]:
         try:
             yield
         except ShardsetError as error:
-            match = re.match(rf"{re.escape(str(writer.path))}: (?:item ([0-9,]*[0-9]))?", str(error))
-            if not match or isinstance(error.__cause__, OSError):
-                raise
-            item = f"item {int(match[1].replace(',', '')) - first:,}" if match[1] else ""
-            raise ShardsetError(item + str(error)[match.end() :]) from None
+            if error.path == writer.path and not isinstance(error.__cause__, OSError):
+                error.path, error.item = piece.path, None if error.item is None else error.item - first
+            raise

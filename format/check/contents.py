@@ -1,6 +1,7 @@
 """The rules that only a scan of a field's index or values can check. Each reads a bounded block at a time."""
 
 import codecs
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
@@ -36,7 +37,7 @@ def check_index(field: Field) -> list[Violation]:
     if not found and (least, most) != (field.min_length, field.max_length):
         claim = f"min_length {field.min_length:,} and max_length {field.max_length:,}"
         message = f"field {field.name!r} has lengths from {least:,} to {most:,}, but {claim}."
-        return [Violation("field-lengths", field.root / MANIFEST, message)]
+        return [Violation("field-lengths", field.root / MANIFEST, message, field=field.name)]
     return found
 
 
@@ -63,7 +64,7 @@ def _first_of_each(violations: Iterable[Violation]) -> list[Violation]:
     firsts: dict[tuple[str, str], Violation] = {}
     for violation in violations:
         # A traceback would keep the chunk alive.
-        firsts.setdefault((violation.rule, violation.file), Violation(*violation.args))
+        firsts.setdefault((violation.rule, violation.file), copy.copy(violation))
     return list(firsts.values())
 
 
@@ -74,7 +75,7 @@ def _check_bools(field: Field, column: Column | None) -> list[Violation]:
             if block.max() > 1:
                 at = int((block > 1).argmax())
                 found = f"field {field.name!r} has the byte {block[at]} as bool {start + at:,}, not 0 or 1."
-                yield Violation("value-bool", column.file_at(start + at), found)
+                yield Violation("value-bool", column.file_at(start + at), found, field=field.name)
 
     return _first_of_each(violations(column)) if column is not None and column.dtype == np.bool_ else []
 
@@ -100,7 +101,8 @@ def _check_text(field: Field, first: int, bounds: Ints) -> None:
         for at in faults:
             item = int(np.searchsorted(bounds, at, "right")) - 1
             found = f"item {first + item:,} of field {field.name!r} is not UTF-8 at its byte {at - bounds[item]:,}"
-            raise Violation("value-text", field.values.file_at(at), f"{found}, 0x{block[at - start]:02x}.")
+            found += f", 0x{block[at - start]:02x}."
+            raise Violation("value-text", field.values.file_at(at), found, item=first + item, field=field.name)
         start += decoded
 
 
@@ -112,4 +114,5 @@ def _check_json(field: Field, first: int, bounds: Ints) -> None:
         try:
             field.decode(block[start - origin : stop - origin])
         except Violation as error:
-            raise Violation(error.rule, field.values.file_at(start), f"item {item:,} of {error.found}") from None
+            found = f"item {item:,} of {error.found}"
+            raise Violation(error.rule, field.values.file_at(start), found, item=item, field=field.name) from None

@@ -1,5 +1,6 @@
 """validate: every rule of SPEC.md that files can show, through the checks that Store itself runs."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -75,7 +76,7 @@ def _check_file(root: Path, entry: Listed, hashed: bool, pool: ThreadPoolExecuto
             file.seek(0)
             return hashlib.sha256(file.readall()).hexdigest() if hashed else None
     except Violation as violation:
-        return Violation(*violation.args)  # without its traceback, which holds the header
+        return copy.copy(violation)  # without its traceback, which holds the header
     except ShardsetError as error:
         return Violation("file-present", root / entry.path, f"can't be read: {error.__cause__}.")
 

@@ -16,7 +16,7 @@ def empty_folder(path: StrPath) -> Path:
     with os_errors(root, "write there"):
         root.mkdir(parents=True, exist_ok=True)
         if any(root.iterdir()):
-            raise ShardsetError(f"{root}: is not empty. Name a new folder.")
+            raise ShardsetError("is not empty. Name a new folder.", root)
     return root
 
 

@@ -53,7 +53,8 @@ class Field:
         first, last = int(self.offsets.read(0, 1)[0]), int(self.offsets.read(self.items, self.items + 1)[0])
         if first != 0 or not 0 <= last <= MAX_COUNT or last * self.row_size != len(self.values):
             found = f"field {self.name!r} has offsets from {first:,} to {last:,} in rows of {self.row_size:,}"
-            raise Violation("offsets-ends", self.offsets.file_at(0), f"{found}, but {len(self.values):,} elements.")
+            found += f", but {len(self.values):,} elements."
+            raise Violation("offsets-ends", self.offsets.file_at(0), found, field=self.name)
         return last
 
     def spans(self, items: Ints, take: Take) -> tuple[Ints, Ints]:
@@ -75,7 +76,7 @@ class Field:
         if (bad := ~present & (lengths != 0)).any():
             item = int(items[bad.argmax()])
             found = f"item {item:,} lacks the field {self.name!r}, but has {lengths[bad.argmax()]:,} rows of it."
-            raise Violation("absent-empty", self.presence.file_at(item), found)
+            raise Violation("absent-empty", self.presence.file_at(item), found, item=item, field=self.name)
         return present
 
     def dims(self, items: Ints, lengths: Ints, present: Array, take: Take) -> Ints:
@@ -93,7 +94,8 @@ class Field:
         if bad.any():
             at = bad.argmax()
             found = f"item {items[at]:,} of {self!r} has the shape {dims[at].tolist()} and {lengths[at]:,} rows."
-            raise Violation("item-shape", source.file_at(int(items[at])) if source else self.root, found)
+            file = source.file_at(int(items[at])) if source else self.root
+            raise Violation("item-shape", file, found, item=items[at], field=self.name)
         result: Ints = dims * present[:, None]
         return result
 
@@ -132,7 +134,7 @@ class Field:
             return data.decode() if self.kind == "text" else data
         except JSON_ERRORS as error:
             found = f"field {self.name!r} holds {data[:40]!r}, which is not valid {self.kind}: {error}."
-            raise Violation(f"value-{self.kind}", self.root, found) from None
+            raise Violation(f"value-{self.kind}", self.root, found, field=self.name) from None
 
     def _bad_span(self, start: Any, stop: Any) -> Any:
         """Takes numbers or arrays alike."""
@@ -144,8 +146,9 @@ class Field:
         file = self.offsets.file_at(item) if self.offsets else self.root
         found = f"item {item:,} of field {self.name!r} runs from row {start:,} to {stop:,}"
         if 0 <= start <= stop <= self.rows:
-            return Violation("field-lengths", file, f"{found}; lengths are {self.min_length:,} to {self.max_length:,}.")
-        return Violation("offsets-order", file, f"{found} of {self.rows:,}.")
+            found += f"; lengths are {self.min_length:,} to {self.max_length:,}."
+            return Violation("field-lengths", file, found, item=item, field=self.name)
+        return Violation("offsets-order", file, f"{found} of {self.rows:,}.", item=item, field=self.name)
 
 
 def take_run(column: Column, positions: Ints, width: int) -> Array:

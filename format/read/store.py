@@ -85,7 +85,7 @@ class Store:
 
     def field(self, name: str) -> Field:
         if name not in self.fields:
-            raise UsageError(f"{self.path}: there is no field {name!r}.{suggest(name, self.fields)}")
+            raise UsageError(f"there is no field {name!r}.{suggest(name, self.fields)}", self.path)
         return self.fields[name]
 
     def lengths(self, field: str, start: int = 0, stop: int | None = None) -> Ints:

@@ -173,8 +173,9 @@ def encode_manifest(manifest: Manifest, where: Path) -> bytes:
     text = msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
     if len(text) > MAX_MANIFEST_BYTES:
         raise ShardsetError(
-            f"{where}: the manifest would take {len(text):,} bytes; the limit is {MAX_MANIFEST_BYTES:,}. "
-            "Use larger shards, or move metadata to an attachment."
+            f"the manifest would take {len(text):,} bytes; the limit is {MAX_MANIFEST_BYTES:,}. "
+            "Use larger shards, or move metadata to an attachment.",
+            where,
         )
     return text
 

@@ -27,7 +27,7 @@ def check_manifest(root: Path, manifest: Manifest) -> Iterator[Violation]:
 def check_field(root: Path, field: FieldEntry, items: int) -> Iterator[Violation]:
     """The counts follow from the schema, so a bad schema is not blamed on them too."""
     for rule, found in list(_check_schema(field, items)) or _check_columns(field, items):
-        yield Violation(rule, root / MANIFEST, f"field {field.name!r} {found}")
+        yield Violation(rule, root / MANIFEST, f"field {field.name!r} {found}", field=field.name)
 
 
 def locate(root: Path, path: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import CODES, DTYPES, Array, Ints
-from ..errors import ShardsetError
+from ..errors import BadValue
 from ..read.field import SCAN_ITEMS
 from ..spec.manifest import Attachment, FieldEntry, Manifest, Part, Shape, Shards, row_shape
 from .shards import SHARD_SIZE, ColumnWriter
@@ -35,10 +35,10 @@ def repeated(record: Sequence[int] | Ints, count: int) -> Ints:
     return np.broadcast_to(np.array(record, np.int64), (count, len(record)))
 
 
-def ragged(lengths: Array, row: tuple[int, ...], where: str) -> Ints:
+def ragged(lengths: Array, row: tuple[int, ...]) -> Ints:
     """The records of values that differ in their first axis alone."""
     if lengths.ndim != 1 or (lengths.size and (lengths.dtype.kind not in "iu" or lengths.min() < 0)):
-        raise ShardsetError(f"{where}: the lengths are not a list of counts.")
+        raise BadValue("the lengths are not a list of counts.")
     records = np.empty((len(lengths), 2 + len(row)), np.int64)
     records[:, 0], records[:, 1], records[:, 2:] = 1, lengths, row
     return records

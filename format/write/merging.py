@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from ..dtypes import Ints
-from ..errors import ShardsetError, StrPath, UsageError, os_errors
+from ..errors import BadValue, ShardsetError, StrPath, UsageError, located, os_errors
 from ..read.field import Field, take_run
 from ..read.store import Store
 from ..spec.header import data_start, open_listed
@@ -46,7 +46,7 @@ def merge(
         stores = [source if isinstance(source, Store) else Store(source) for source in sources]
         names = dict.fromkeys(name for store in stores for name in store.fields)
         if len(names) > MAX_FIELDS:
-            raise ShardsetError(f"{path}: the datasets have {len(names):,} fields in all; the limit is {MAX_FIELDS:,}.")
+            raise ShardsetError(f"the datasets have {len(names):,} fields in all; the limit is {MAX_FIELDS:,}.", path)
         drafts = [_join(stage, name, stores) for name in names]
         attached = _link_attachments(stage, stores)
         attached |= {name: stage.attach(source, name) for name, source in (attachments or {}).items()}
@@ -67,12 +67,12 @@ def resplit(
     """Cut the same rows into other items. `lengths` gives every field's new lengths, in chunks."""
     store = source if isinstance(source, Store) else Store(source)
     if lengths.keys() != store.fields.keys():
-        raise UsageError(f"{store.path}: resplit needs lengths for {list(store.fields)}, not for {list(lengths)}.")
+        raise UsageError(f"resplit needs lengths for {list(store.fields)}, not for {list(lengths)}.", store.path)
     with Stage(path, overwrite) as stage, os_errors(path, "write the dataset"):
         cuts = {name: _recut(stage, field, lengths[name]) for name, field in store.fields.items()}
         counts = {name: count for name, (count, _) in cuts.items()}
         if len(set(counts.values())) > 1:
-            raise ShardsetError(f"{store.path}: the fields would have different numbers of items: {counts}.")
+            raise ShardsetError(f"the fields would have different numbers of items: {counts}.", store.path)
         drafts, attached = [draft for _, draft in cuts.values()], _link_attachments(stage, [store])
         metadata = store.metadata if metadata is None else plain_metadata(metadata)
         index.commit(stage, max(counts.values(), default=0), drafts, parts, attached.values(), metadata)
@@ -87,7 +87,7 @@ def _join(stage: Stage, name: str, stores: Sequence[Store]) -> index.Draft:
         try:
             joined = unify(joined, _type(field))
         except ShardsetError as error:
-            raise ShardsetError(f"{field.root}: field {name!r}: {error}") from None
+            raise BadValue(error.problem, field.root, field=name) from None
 
     def records() -> Iterator[Ints]:
         with_values = set(used)
@@ -102,14 +102,15 @@ def _join(stage: Stage, name: str, stores: Sequence[Store]) -> index.Draft:
 
 def _recut(stage: Stage, field: Field, lengths: Iterable[Ints]) -> tuple[int, index.Draft]:
     if field.kind != "array" or field.shapes is not None or not field.shape:
-        raise UsageError(f"{field.root}: {field!r} is not a stream of rows, so it can't be cut into other items.")
+        raise UsageError(f"{field!r} is not a stream of rows, so it can't be cut into other items.", field.root)
     recorder, count, rows = FieldRecorder(stage, field.name, _type(field), SHARD_SIZE), 0, 0
     for chunk in map(np.asarray, lengths):
-        records = index.ragged(chunk, field.row_shape, f"{field.root}: field {field.name!r}")
+        with located(field.root, field=field.name):
+            records = index.ragged(chunk, field.row_shape)
         recorder.extend(count, np.empty(0), records, field.row_shape)
         count, rows = count + len(chunk), rows + int(chunk.sum())
     if rows != field.rows:
-        raise ShardsetError(f"{field.root}: field {field.name!r} has {field.rows:,} rows, but lengths of {rows:,}.")
+        raise ShardsetError(f"field {field.name!r} has {field.rows:,} rows, but lengths of {rows:,}.", field.root)
     return count, dataclasses.replace(recorder.finish(count), values=_link_values(stage, field.name, [field]))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..dtypes import CODES, Array, DType, bits, can_store, cast, holds, is_integer, narrowest
+from ..errors import located
 from ..spec.header import DATA_START, encode_header
 from ..spec.manifest import Shard, Shards
 from .staging import Stage
@@ -44,7 +45,8 @@ class ColumnWriter:
         self._row, row_size = row, math.prod(row)
         for piece in pieces(array, len(row)):
             if not can_store(piece.dtype.newbyteorder("="), dtype) and piece.dtype != dtype:
-                piece = cast(piece, dtype, f"field {self._name!r}")
+                with located(field=self._name):
+                    piece = cast(piece, dtype)
             self._choose_type(piece, dtype)
             capacity = max(1, self._shard_size // (row_size * self._stored.itemsize)) * row_size
             while self._count + piece.size > capacity:

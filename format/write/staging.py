@@ -30,7 +30,7 @@ def lock(folder: Path) -> Iterator[None]:
         try:
             held.acquire()
         except filelock.Timeout:
-            raise ShardsetError(f"{folder.parent}: another job is writing there. Wait for it to end.") from None
+            raise ShardsetError("another job is writing there. Wait for it to end.", folder.parent) from None
     try:
         yield
     finally:
@@ -45,15 +45,16 @@ def check_destination(path: StrPath, overwrite: bool) -> None:
     """Refuse to replace a dataset unasked, and ever to replace what is not a dataset."""
     root = Path(path)
     if root.exists() and not root.is_dir():
-        raise ShardsetError(f"{root}: is a file, but a dataset is a folder. Choose another destination.")
+        raise ShardsetError("is a file, but a dataset is a folder. Choose another destination.", root)
     if not os.path.lexists(root / MANIFEST):
         return
     try:
         read_manifest(root)
     except Violation as error:
-        raise ShardsetError(f"{error} shardset won't replace it: remove it, or choose another destination.") from None
+        advice = "shardset won't replace it: remove it, or choose another destination."
+        raise ShardsetError(f"{error.found} [{error.rule}] {advice}", error.path) from None
     if not overwrite:
-        raise ShardsetError(f"{root}: is already a dataset. Pass --overwrite (overwrite=True) to replace it.")
+        raise ShardsetError("is already a dataset. Pass --overwrite (overwrite=True) to replace it.", root)
 
 
 def checksum(path: Path) -> str:

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from ..dtypes import DTYPES, Array, DType, Ints, as_dtype, cast
-from ..errors import ShardsetError, StrPath, UsageError, os_errors, suggest
+from ..errors import BadValue, ShardsetError, StrPath, UsageError, located, os_errors, suggest
 from ..spec.manifest import MAX_FIELDS, MAX_RANK, Attachment, Kind, Part
 from . import index
 from .recorder import SMALL_BYTES, VALUE_OVERHEAD, FieldRecorder
@@ -89,7 +89,7 @@ class Writer:
             for field in fields.values():
                 field.withdraw(number)
             if not hasattr(item, "items"):
-                raise UsageError(f"{self.path}: an item is a dict of values, not {type(item).__name__}.") from None
+                raise UsageError(f"an item is a dict of values, not {type(item).__name__}.", self.path) from None
             raise
         self._pending = pending
         if others or pending > _BUFFER_BYTES:
@@ -109,13 +109,13 @@ class Writer:
         """
         lengths = lengths or {}
         for name in lengths.keys() - values.keys():
-            raise UsageError(f"{self.path}: there are lengths for {name!r}, but no values.{suggest(name, values)}")
+            raise UsageError(f"there are lengths for {name!r}, but no values.{suggest(name, values)}", self.path)
         given = {name: value for name, value in values.items() if value is not None}
         lists = {name: v for name, v in given.items() if name not in lengths and self._is_list(name, v)}
         runs = {name: self._run(name, value, lengths.get(name)) for name, value in given.items() if name not in lists}
         counts = {name: len(lists[name] if name in lists else runs[name].records) for name in given}
         if len(set(counts.values())) > 1:
-            raise ShardsetError(f"{self.path}: the fields have different numbers of items: {counts}.")
+            raise ShardsetError(f"the fields have different numbers of items: {counts}.", self.path)
         with self._writing():
             self._flush()
             for name in given:
@@ -138,7 +138,7 @@ class Writer:
         if name is None and not isinstance(source, bytes):
             name = Path(source).name
         if not name or name in self._attachments:
-            raise UsageError(f"{self.path}: an attachment needs a name of its own, not {name!r}.")
+            raise UsageError(f"an attachment needs a name of its own, not {name!r}.", self.path)
         encode_json(name)
         with self._writing():
             self._attachments[name] = self._stage.attach(source, name)
@@ -175,11 +175,11 @@ class Writer:
                 if kind != declared[0]:
                     raise ShardsetError(f"found {kind}, but the field is declared as {declared[0]}.")
                 dtype = declared[1]
-                array = cast(array, dtype, "in the cast") if array.nbytes < SMALL_BYTES else array
+                array = cast(array, dtype) if array.nbytes < SMALL_BYTES else array
             new = ValueType(kind, dtype, found[2], bool(declared or array.size))
             return (self._check_new(name, new) if field is None else unify(field.type, new)), array
         except ShardsetError as error:
-            raise ShardsetError(f"{self.path}: item {self._items:,}, field {name!r}: {error}") from None
+            raise BadValue(error.problem, self.path, item=self._items, field=name) from None
 
     def _check_new(self, name: str, new: ValueType) -> ValueType:
         if not isinstance(name, str) or not name or not encode_json(name):
@@ -191,7 +191,7 @@ class Writer:
     def _retype(self, name: str, value_type: ValueType) -> FieldRecorder:
         if name not in self._fields:
             if len(self._fields) == MAX_FIELDS:
-                raise ShardsetError(f"{self.path}: {name!r} is one field more than the limit of {MAX_FIELDS:,}.")
+                raise ShardsetError(f"{name!r} is one field more than the limit of {MAX_FIELDS:,}.", self.path)
             self._fields[name] = FieldRecorder(self._stage, name, value_type, self._shard_size)
         self._fields[name].type = value_type
         return self._fields[name]
@@ -222,13 +222,13 @@ class Writer:
     def _run(self, name: str, value: Any, lengths: Any) -> _Run:
         value_type, array = self._check(name, value, lost_axes=lengths is None)
         if not array.ndim or (value_type or self._fields[name].type).kind != "array":
-            raise UsageError(f"{self.path}: extend needs an array with a first axis, or a list, for field {name!r}.")
+            raise UsageError(f"extend needs an array with a first axis, or a list, for field {name!r}.", self.path)
         if lengths is None:
             return _Run(value_type, array, index.repeated([1, *array.shape[1:]], len(array)), array.shape[2:])
-        where = f"{self.path}: field {name!r}"
-        records = index.ragged(np.asarray(lengths), array.shape[1:], where)
-        if (total := int(records[:, 1].sum(dtype=np.float64))) != len(array):
-            raise ShardsetError(f"{where}: the lengths add up to {total:,}, but there are {len(array):,} rows.")
+        with located(self.path, field=name):
+            records = index.ragged(np.asarray(lengths), array.shape[1:])
+            if (total := int(records[:, 1].sum(dtype=np.float64))) != len(array):
+                raise BadValue(f"the lengths add up to {total:,}, but there are {len(array):,} rows.")
         return _Run(value_type, array, records, array.shape[1:])
 
     def _flush(self) -> None:
@@ -242,7 +242,7 @@ class Writer:
 
     def _closed(self) -> UsageError:
         state = "has committed" if self._committed else "was aborted, or a write failed, so nothing is committed"
-        return UsageError(f"{self.path}: this Writer {state}.")
+        return UsageError(f"this Writer {state}.", self.path)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from .buffers import TORCH_DTYPES, pooled, to_array, to_tensor
 from .plan import cumulative
-from .spans import Output, Spans, spread
+from .spans import Output, Spans, absent_error, spread
 
 
 class Sample(dict[str, Any]):
@@ -70,7 +70,7 @@ def collate(key: str, output: Output | None, samples: Sequence[Mapping[str, Any]
         return torch.utils.data.default_collate(values)
     absent = [number for number, sample in enumerate(samples) if key not in sample]
     if absent and not output.optional:
-        raise output.absent_error(key, f"Sample {absent[0]} of this batch")
+        raise absent_error(key)
     if output.form == "encoded":
         return [sample.get(key, output.pad) for sample in samples]
     if output.form == "cu_seqlens":

@@ -118,7 +118,7 @@ def _with_pad(output: Output, name: str, setting: list[Any]) -> Output:
         if np.ndim(pad) or np.asarray(pad).dtype.kind not in "biufc":
             raise UsageError(f"The pad value of {name!r} must be a number, not {pad!r}.")
         try:
-            pad = cast(np.asarray(pad).reshape(1), output.dtype, f"The pad value of {name!r}").item()
+            pad = cast(np.asarray(pad).reshape(1), output.dtype).item()
         except ShardsetError as error:
-            raise UsageError(str(error)) from None
+            raise UsageError(f"The pad value of {name!r}: {error}") from None
     return replace(output, pad=pad, optional=True)

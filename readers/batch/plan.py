@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ...format.dtypes import Array, DType, Ints, bits, cast, is_integer
+from ...format.errors import located
 from ..gather import kernel
 from ..gather.calling import Gather
 from .buffers import TORCH_DTYPES, Allocate, pooled, to_array, to_tensor
@@ -97,7 +98,8 @@ def _converted(tensor: torch.Tensor, output: Output, key: str) -> torch.Tensor:
         result = tensor.to(TORCH_DTYPES[dtype])
         if dtype.kind == "b" or dtype.itemsize > output.gathered.itemsize or not result.isinf().any():
             return result
-    return to_tensor(cast(to_array(tensor, output.gathered), dtype, f"key {key!r}"))
+    with located(field=key):
+        return to_tensor(cast(to_array(tensor, output.gathered), dtype))
 
 
 def cumulative(lengths: Array) -> torch.Tensor:

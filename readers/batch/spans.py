@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -43,8 +44,11 @@ class Output:
         size = np.maximum(longest, self.fixed[axis]) if self.fixed[axis] else longest
         return -(-size // self.multiple) * self.multiple if axis == 0 and self.multiple > 1 else size
 
-    def absent_error(self, key: str, where: str) -> ShardsetError:
-        return ShardsetError(f"{where} has no value for {key!r}. Give that field a value in pad=, or leave it out.")
+
+def absent_error(key: str, path: Path | None = None, item: int | None = None) -> ShardsetError:
+    which = "A sample of this batch" if item is None else f"item {item:,}"
+    advice = "Give that field a value in pad=, or leave it out."
+    return ShardsetError(f"{which} has no value for {key!r}. {advice}", path, item=item, field=key)
 
 
 @dataclass
@@ -53,7 +57,7 @@ class Spans:
 
     Without `owner`, sample i is span i. With it, span i belongs to sample `owner[i]`, at row `offset[i]`; spans come
     in the order of their places. `extent` is each sample's size along the padded axes, and `room`, if given, the least
-    size of the first. `absent` marks the samples that lack the value, and `where` names one of them for a message.
+    size of the first. `absent` marks the samples that lack the value, and `where` gives the dataset and item of one.
     """
 
     start: Sizes
@@ -64,7 +68,7 @@ class Spans:
     source: Sizes = CONSTANT
     room: Ints | None = None
     absent: Array | None = None
-    where: Callable[[int], str] = "sample {}".format
+    where: Callable[[int], tuple[Path, int]] | None = None
 
     def mask(self) -> "Spans":
         return replace(self, start=1, source=CONSTANT, absent=None)
@@ -113,8 +117,9 @@ def interleave(parts: Sequence[Spans], places: Sequence[Ints], samples: int) -> 
     def by_span(name: str) -> Ints:
         return np.concatenate([spread(getattr(p, name), len(o)) for p, o in zip(parts, owners, strict=True)])[order]
 
-    def where(sample: int) -> str:
-        return next(p.where(int(at.searchsorted(sample))) for p, at in zip(parts, places, strict=True) if sample in at)
+    def where(sample: int) -> tuple[Path, int]:
+        pairs = zip(parts, places, strict=True)
+        return next(part.where(int(at.searchsorted(sample))) for part, at in pairs if part.where and sample in at)
 
     owners = [place if part.owner is None else place[part.owner] for part, place in zip(parts, places, strict=True)]
     owner = np.concatenate(owners)

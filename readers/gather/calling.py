@@ -37,8 +37,9 @@ class Gather:
         before = system.bytes_from_disk()
         failure = kernel.gather(jobs, system.file_calls(), scattered and doubtful and not self._warming)
         if failure == kernel.OUT_OF_BOUNDS:
-            places = ", ".join(dict.fromkeys(str(column.root) for column in self.columns))
-            raise ShardsetError(f"{places}: the index points outside the data. Run `shardset validate`.")
+            first, *others = dict.fromkeys(column.root for column in self.columns)
+            found = "its index" + "".join(f", or that of {other}," for other in others)
+            raise ShardsetError(f"{found} points outside the data. Run `shardset validate`.", first)
         if failure:
             found = "could not be read: it has shrunk or vanished, or its file system failed."
             raise Violation("file-size", os.fsdecode(ctypes.string_at(failure)), found)

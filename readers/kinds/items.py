@@ -102,8 +102,11 @@ class Items(StoreReader):
                 if (over := np.asarray(lengths > limit)).any():
                     at = over.argmax()
                     raise ShardsetError(
-                        f"{self.store.path}: item {items[at]:,} has a length of {pick(lengths, at):,} in {name!r}, "
-                        f"above the {pick(limit, at):,} to pad to. Raise the length, or pass truncate=True."
+                        f"item {items[at]:,} has a length of {pick(lengths, at):,} in {name!r}, "
+                        f"above the {pick(limit, at):,} to pad to. Raise the length, or pass truncate=True.",
+                        self.store.path,
+                        item=items[at],
+                        field=name,
                     )
 
     def _limit(self, name: str, items: Ints) -> Sizes:
@@ -148,7 +151,7 @@ def _whole(field: Field, items: Ints, start: Ints, count: Ints, take: Take) -> S
     spans = Spans(start, count, (count,) if field.shape else ())
     if field.presence is not None or field.shapes is not None:
         present = field.present(items, count, take)
-        spans.absent, spans.where = ~present, lambda sample: f"{field.root}: item {items[sample]:,}"
+        spans.absent, spans.where = ~present, lambda sample: (field.root, int(items[sample]))
         if field.shapes is not None:
             spans.extent = tuple(field.dims(items, count, present, take).T[: len(field.shape) - len(field.row_shape)])
     return spans

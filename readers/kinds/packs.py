@@ -82,8 +82,11 @@ class Packs(StoreReader):
         lengths = self._lengths(field, items)
         if not self.truncate and (over := lengths > self.length).any():
             raise ShardsetError(
-                f"{self.store.path}: item {items[over][0]:,} has {lengths[over][0]:,} rows of {field.name!r}, "
-                f"more than a pack of {self.length:,}. Raise the length, pass truncate=True, or read it with Windows."
+                f"item {items[over][0]:,} has {lengths[over][0]:,} rows of {field.name!r}, "
+                f"more than a pack of {self.length:,}. Raise the length, pass truncate=True, or read it with Windows.",
+                self.store.path,
+                item=items[over][0],
+                field=field.name,
             )
         return np.minimum(lengths, self.length)
 
