@@ -90,13 +90,7 @@ def stack(tensors: Sequence[Any], output: Output, room: int = 0) -> torch.Tensor
     if first.dtype != TORCH_DTYPES[output.dtype] or first.ndim != axes + len(output.row) or first.requires_grad:
         return torch.stack(list(tensors))  # the caller has made it into something else
     shape = tuple(max(sizes) for sizes in zip(*shapes, strict=True))
-    if axes:  # only padding that was asked for, so that a sample which the caller has cut stays cut
-        shape = (
-            *(size or fixed for size, fixed in zip(shape, output.fixed, strict=False)),
-            *shape[axes:],
-        )  # all absent
-        least = max(shape[0], room, output.fixed[0] * output.explicit)
-        shape = (-(-least // output.multiple) * output.multiple, *shape[1:])
+    shape = (*map(int, output.padded(shape[:axes], room)), *shape[axes:])
     batch = pooled((len(tensors), *shape), output.dtype)
     if shapes == {shape}:
         return torch.stack(list(tensors), out=batch)

@@ -43,11 +43,11 @@ def lay_out(output: Output, spans: Spans, batches: Batches) -> Layout:
 def _padded(output: Output, spans: Spans, batches: Batches) -> Layout:
     shapes = np.empty((len(batches.sizes), 1 + len(spans.extent)), np.int64)
     shapes[:, 0] = batches.sizes
-    rooms = []
-    for axis, extent in enumerate(spans.extent):
-        needed = extent if axis or spans.room is None else np.maximum(spans.room, extent)
-        shapes[:, 1 + axis] = room = output.room(axis, batches.longest(needed))
-        rooms.append(batches.per_sample(room))
+    rooms = output.padded(
+        list(map(batches.longest, spans.extent)), 0 if spans.room is None else batches.longest(spans.room)
+    )
+    for axis, room in enumerate(rooms):
+        shapes[:, 1 + axis], rooms[axis] = room, batches.per_sample(room)
     at = batches.slot * rooms[0] if rooms else batches.slot
     if rooms and output.left:
         at = at + rooms[0] - spans.extent[0]

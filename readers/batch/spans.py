@@ -39,10 +39,17 @@ class Output:
     kind: str = "array"
     decode: Callable[[bytes], Any] = bytes
 
-    def room(self, axis: int, longest: Any) -> Any:
-        """The padded size of an axis, given its longest extent in a batch."""
-        size = np.maximum(longest, self.fixed[axis]) if self.fixed[axis] else longest
-        return -(-size // self.multiple) * self.multiple if axis == 0 and self.multiple > 1 else size
+    def padded(self, longest: Sequence[Any], room: Any = 0) -> list[Any]:
+        """The padded size of each axis, from its longest extent in a batch. Arrays stand for several batches.
+
+        `room` is a least size for the first axis. A fixed size that was not asked for only stands in for an absent
+        value, so a sample that its caller has cut stays cut.
+        """
+        sizes = [size + fixed * (size == 0) for size, fixed in zip(longest, self.fixed, strict=True)]
+        if sizes:
+            least = np.maximum(sizes[0], np.maximum(room, self.fixed[0] * self.explicit))
+            sizes[0] = -(-least // self.multiple) * self.multiple
+        return sizes
 
 
 def absent_error(key: str, path: Path | None = None, item: int | None = None) -> ShardsetError:

@@ -124,7 +124,7 @@ class Items(StoreReader):
     def _padded_rows(self, key: str, items: Ints) -> Ints:
         name = self._budgeted(key)
         lengths = self._limit(name, items) if name in self._limits else self._lengths(self.fields[name], items)
-        return spread(self._offered[Key(name)].room(0, lengths), len(items))
+        return spread(self._offered[Key(name)].padded([lengths])[0], len(items))
 
     def _by_field(self, option: str, given: Any) -> dict[str, Any]:
         padded = [name for name, field in self.fields.items() if field.kind == "array" and field.shape]
