@@ -30,8 +30,10 @@ _PRESETS = (
     (None, "sequence mask", "sft({}, max_len=1024)"),
     (None, "sequence", "seq({}, max_len=1024)"),
 )
-Workers = Annotated[int | None, Option(metavar="N", help="Local processes. The default uses every core.")]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster that shares this file system.")]
+WorkersOption = Annotated[int | None, Option(metavar="N", help="Local processes. The default uses every core.")]
+SchedulerOption = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster that shares this file system.")
+]
 
 
 def convert(
@@ -45,8 +47,8 @@ def convert(
     split_after: Annotated[int | None, Option(metavar="TOKEN", help="Cut token streams into documents.")] = None,
     dtype: Annotated[str | None, Option("--dtype", metavar="DTYPE", help="The type in a raw-tokens file.")] = None,
     shard_size: Annotated[str, Option(metavar="SIZE", help="The most data in a shard, such as 500MB.")] = "1GiB",
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and write nothing.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a dataset at DEST.")] = False,
 ) -> None:
@@ -89,8 +91,8 @@ def verify(
     sources: Annotated[
         list[Path] | None, Argument(metavar="[SOURCE...]", help="The sources, if they have moved.", readable=False)
     ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Read the sources again, and compare every value with the dataset's."""
     from .. import converters

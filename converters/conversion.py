@@ -10,7 +10,7 @@ from ..format import UsageError
 from ..format.errors import StrPath
 from ..format.write.shards import SHARD_SIZE
 from .jobs.workers import Workers
-from .kinds import built_in as kinds
+from .kinds.built_in import candidates
 from .options import Options
 from .report import Progress, Report
 from .source import Source
@@ -55,7 +55,7 @@ def convert(
         raise UsageError("--shard-size and task_size are numbers of bytes above 0.")
     roots, dest = discovery.absolute(sources), Path(dest).resolve()
     _check_outside(dest, roots)
-    found = discovery.find(roots, kinds.candidates(kind, options.dtype))
+    found = discovery.find(roots, candidates(kind, options.dtype))
     source, available = found.source, planning.datasets_in(found)
     chosen = planning.selected(available, select)
 

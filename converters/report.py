@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..format import Store
-from .steps.planning import Plan
+from .steps.planning import Inventory
 
 Progress = Callable[[int, int], None]
 """Is called with the source bytes done and their total: once before work starts, and then after each task."""
@@ -35,7 +35,9 @@ class Report:
     unselected: list[str]
 
 
-def summarize(plan: Plan, path: Path, store: Store, items: int | None, size: int, notes: Sequence[str] = ()) -> Summary:
+def summarize(
+    plan: Inventory, path: Path, store: Store, items: int | None, size: int, notes: Sequence[str] = ()
+) -> Summary:
     files, fields = [each.name for each in plan.inputs], {name: f.describe() for name, f in store.fields.items()}
     return Summary(plan.name, path, files, items, fields, plan.size, size, [*plan.notes, *notes])
 

@@ -17,14 +17,14 @@ from ..format.spec.manifest import MANIFEST
 from ..format.write.shards import SHARD_SIZE
 from ..format.write.writer import plain_metadata
 from .jobs.workers import Workers
-from .kinds import built_in as kinds
+from .kinds.built_in import candidates
 from .names import by_number
 from .options import Options
 from .report import Meter, Progress, Report, Summary, summarize
 from .source import Batch, Source, reading
 from .steps import discovery, documents, planning
 from .steps.comparison import Comparison
-from .steps.planning import Input, Plan
+from .steps.planning import Input, Inventory
 from .steps.record import Record
 
 
@@ -48,7 +48,7 @@ def verify(
     stores = [Store(path) for path in sorted(below, key=by_number) or [dest]]
     records = list(map(Record.read, stores))
     roots = _recorded_roots(stores[0], records[0]) if sources is None else discovery.absolute(sources)
-    found = discovery.find(roots, kinds.candidates(kind or records[0].kind, records[0].options.dtype))
+    found = discovery.find(roots, candidates(kind or records[0].kind, records[0].options.dtype))
     available = planning.datasets_in(found)
     names = [next(iter(available))] if len(available) == len(stores) == 1 else [record.dataset for record in records]
     unselected = [name for name in available if name not in names]
@@ -70,7 +70,7 @@ class Check:
     source: Source
     store: Store
     options: Options
-    plan: Plan
+    plan: Inventory
 
     def calls(self) -> Iterator[tuple[int, Callable[[], None]]]:
         """The work, as calls with their share of the source bytes."""

@@ -22,7 +22,7 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
 
 
-def part(function: Function) -> Function:
+def subroutine(function: Function) -> Function:
     """A piece of a compiled function. numba caches it with the caller, and notices edits only in that file."""
     return cast(Function, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
 

@@ -14,7 +14,7 @@ from .kinds.windows import Windows
 from .options import listed
 from .store_reader import as_store
 
-Source = StrPath | Store
+StoreOrPath = StrPath | Store
 
 
 class _IndexedItems(Items):
@@ -29,12 +29,12 @@ class _LegacyWindows(Windows):
         return spare // self.step + 1 if spare >= self.shift else 0
 
 
-def activations(path: Source, **options: Any) -> Rows:
+def activations(path: StoreOrPath, **options: Any) -> Rows:
     """For CustomFeatureDataset and SDActivationsStore: a bare tensor [B, D]."""
     return Rows(path, **_with(options, fields="activations", bare=not options.get("extras")))
 
 
-def indexed(path: Source, **options: Any) -> Items:
+def indexed(path: StoreOrPath, **options: Any) -> Items:
     """For IndexedDataset. In one sample, scalars are Python numbers and absent keys are left out."""
     store = as_store(path)
     return _IndexedItems(
@@ -43,7 +43,7 @@ def indexed(path: Source, **options: Any) -> Items:
 
 
 def seq2seq(
-    path: Source,
+    path: StoreOrPath,
     pad_token_id: int,
     src_max_length: int | None = None,
     tgt_max_length: int | None = None,
@@ -59,7 +59,7 @@ def seq2seq(
     return Items(path, **_with(options, fields=fields, length=length, dtype=dtype, pad=pad))
 
 
-def seq(path: Source, max_len: int, step_size: int | None = None, **options: Any) -> Windows:
+def seq(path: StoreOrPath, max_len: int, step_size: int | None = None, **options: Any) -> Windows:
     """For SeqDataset: "input_ids" and "target_ids"."""
     rename = {"sequence": "input_ids", "sequence.next": "target_ids"}
     options = _with(options, fields=["sequence"], rename=rename, dtype={"sequence": torch.int64})
@@ -67,7 +67,7 @@ def seq(path: Source, max_len: int, step_size: int | None = None, **options: Any
     return reader(path, max_len, **_with(options, step=step_size, shift=1, tail="overlap"))
 
 
-def sft(path: Source, max_len: int, step_size: int | None = None, **options: Any) -> Windows:
+def sft(path: StoreOrPath, max_len: int, step_size: int | None = None, **options: Any) -> Windows:
     """For SftDataset: "input_ids", "target_ids", and the "loss_mask" of the targets."""
     store = as_store(path)
     mask = "mask" if "mask" in store.fields and "loss_mask" not in store.fields else "loss_mask"
@@ -77,7 +77,7 @@ def sft(path: Source, max_len: int, step_size: int | None = None, **options: Any
 
 
 def dpo(
-    path: Source, max_len: int, step_size: int | None = None, *, pairs: bool | None = None, **options: Any
+    path: StoreOrPath, max_len: int, step_size: int | None = None, *, pairs: bool | None = None, **options: Any
 ) -> Windows | Items:
     """For DpoDataset. Data converted with --split-after, or `pairs=True`, gives whole pairs padded to `max_len`."""
     store = as_store(path)
@@ -90,14 +90,14 @@ def dpo(
     return Items(store, **_with(options, length=max_len))
 
 
-def ppo(path: Source, max_len: int, step_size: int | None = None, **options: Any) -> Windows:
+def ppo(path: StoreOrPath, max_len: int, step_size: int | None = None, **options: Any) -> Windows:
     """For PpoDataset: "input_ids", "actions", "logprobs" and "rewards", as they are stored."""
     return Windows(
         path, max_len, step=step_size, **_with(options, fields=["input_ids", "actions", "logprobs", "rewards"])
     )
 
 
-def repr_crops(path: Source, batch_len: int, **options: Any) -> Crops:
+def repr_crops(path: StoreOrPath, batch_len: int, **options: Any) -> Crops:
     """For ReprDataset: a bare tensor [B, T, D]."""
     return Crops(path, batch_len, **_with(options, fields="features", bare=not options.get("extras")))
 

@@ -11,10 +11,11 @@ from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from ..format import UsageError
 from ..format.dtypes import Ints
-from .batch import collate as single
-from .batch.plan import Batch, Plan
-from .batch.spans import Epoch, Output, Spans, absent_error
+from .batch import collate as collating
+from .batch.plan import Plan, Tensors
+from .batch.spans import Output, Spans, absent_error
 from .gather.calling import Gather, is_scattered
+from .sampling.epoch import Epoch
 from .sampling.indices import Indices
 from .sampling.ranks import own_cpus
 
@@ -67,9 +68,9 @@ class Reader(Dataset[Any], ABC):
 
     def __getitems__(self, indices: Any) -> list[Any]:
         """The stock DataLoader's way to get a list of samples. One gather reads them all."""
-        collate_fn = single.next_collate_fn(sys._getframe(1))
+        collate_fn = collating.next_collate_fn(sys._getframe(1))
         if collate_fn in (default_collate, self.collate) and type(self).collate is Reader.collate:
-            return [single.Collated(self[indices])]
+            return [collating.Collated(self[indices])]
         return self._samples(*self._request(indices))
 
     def __iter__(self) -> Iterator[Any]:
@@ -81,16 +82,18 @@ class Reader(Dataset[Any], ABC):
             raise UsageError("collate takes a list of samples. A DataLoader with batch_size=None needs no collate_fn.")
         if not samples:
             return self[[]]
-        if isinstance(samples[0], single.Collated):
+        if isinstance(samples[0], collating.Collated):
             return samples[0].batch
         if self.bare:
             [(key, output)] = self.outputs.items()
             tensors = isinstance(samples[0], torch.Tensor)
             return (
-                single.stack(samples, output) if tensors else single.collate(key, output, [{key: s} for s in samples])
+                collating.stack(samples, output)
+                if tensors
+                else collating.collate(key, output, [{key: s} for s in samples])
             )
         keys = [*self.outputs, *samples[0]] if self.plain_samples else samples[0]
-        return {key: single.collate(key, self.outputs.get(key), samples) for key in dict.fromkeys(keys)}
+        return {key: collating.collate(key, self.outputs.get(key), samples) for key in dict.fromkeys(keys)}
 
     def plan(
         self, samples: Ints, bounds: Ints, epoch: Epoch, scattered: bool | None = None, strict: bool = True
@@ -103,7 +106,7 @@ class Reader(Dataset[Any], ABC):
                 raise absent_error(key, *where(int(absent.argmax())))
         return Plan(self.gather, self.outputs, spans, bounds, is_scattered(samples) if scattered is None else scattered)
 
-    def unwrap(self, batch: Batch) -> Any:
+    def unwrap(self, batch: Tensors) -> Any:
         return next(iter(batch.values())) if self.bare else batch
 
     def bare_epoch(self) -> Epoch:
@@ -124,17 +127,17 @@ class Reader(Dataset[Any], ABC):
         samples = samples.astype(np.int64, copy=False)
         return (np.asarray(samples % count) if low < 0 else samples), epoch
 
-    def _fill(self, plan: Plan) -> Batch:
+    def _fill(self, plan: Plan) -> Tensors:
         shared = plan.sizes()[0] >= _SHARED_BYTES and get_worker_info() is None
         return plan.fill(threads=min(2, own_cpus()) if shared else 1)[0]
 
     def _samples(self, numbers: Ints, epoch: Epoch) -> list[Any]:
         plan = self.plan(numbers, np.array([0, len(numbers)]), epoch, strict=not self.plain_samples)
         batch = self._fill(plan)
-        columns = [single.split(batch[k], out, plan.spans[k], len(numbers)) for k, out in self.outputs.items()]
+        columns = [collating.split(batch[k], out, plan.spans[k], len(numbers)) for k, out in self.outputs.items()]
         if self.bare:
             return columns[0]
-        samples = [single.Sample(zip(self.outputs, values, strict=True)) for values in zip(*columns, strict=True)]
+        samples = [collating.Sample(zip(self.outputs, values, strict=True)) for values in zip(*columns, strict=True)]
         collate = self.collate
         rooms = {key: spans.room for key, spans in plan.spans.items() if spans.room is not None}
         for number, sample in enumerate(samples):
@@ -156,7 +159,7 @@ def require_stock(reader: object, user: str) -> None:
         )
 
 
-def _make_plain(sample: single.Sample, spans: Mapping[str, Spans], number: int) -> None:
+def _make_plain(sample: collating.Sample, spans: Mapping[str, Spans], number: int) -> None:
     for key, value in list(sample.items()):
         if (absent := spans[key].absent) is not None and absent[number]:
             del sample[key]

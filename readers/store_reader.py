@@ -12,10 +12,12 @@ from ..format import Field, ShardsetError, Store, UsageError
 from ..format.dtypes import Ints
 from ..format.errors import StrPath
 from .batch.keys import INT64, Key, resolve
-from .batch.spans import Epoch, Output, Spans, spread
+from .batch.spans import Output, Spans
 from .gather.calling import Gather
 from .options import listed, refuse_unknown
+from .ragged import spread
 from .reader import Reader
+from .sampling.epoch import Epoch
 from .sampling.shuffle import derive, permute
 from .selection import Selection, item_dtype, part_of, select
 

@@ -12,7 +12,7 @@ from ...format.read.field import SCAN_ITEMS, take_run
 from ...format.write.index import ragged, repeated
 from ...format.write.recorder import SMALL_BYTES
 from ...format.write.shards import pieces
-from ...format.write.values import to_array
+from ...format.write.values import elements_of
 from ..options import Options
 from ..source import Batch, Item
 
@@ -44,7 +44,7 @@ class Comparison:
         values = self.options.apply(chunk)
         for name, field in self._fields(values).items():
             if values.get(name) is not None:
-                array, position = to_array(values[name])[1], positions.get(name, 0)
+                array, position = elements_of(values[name])[1], positions.get(name, 0)
                 self._check_elements(field, position, array)
                 positions[name] = position + array.size
 
@@ -61,9 +61,9 @@ class Comparison:
             return
         if field.kind == "json" and isinstance(value, np.ndarray) and value.shape == (0,):
             value = []
-        kind, array = to_array(value, field.kind)
+        kind, array = elements_of(value, field.kind)
         if kind != "array" or field.kind != "array":
-            if kind != field.kind or to_array(field.read(item), kind)[1].tobytes() != array.tobytes():
+            if kind != field.kind or elements_of(field.read(item), kind)[1].tobytes() != array.tobytes():
                 raise self._differs(
                     item, field.name, f"the source has {value!r:.80}, the dataset {field.read(item)!r:.80}"
                 )
@@ -76,7 +76,7 @@ class Comparison:
             for place in range(count):
                 self._check_value(field, self.item + place, None if column is None else column[place])
             return
-        array = to_array(column)[1]
+        array = elements_of(column)[1]
         if lengths is not None:
             self._check_arrays(field, self.item, ragged(np.asarray(lengths), array.shape[1:])[:, 1:], array)
             return

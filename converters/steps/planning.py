@@ -35,7 +35,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Inventory:
     name: str
     inputs: list[Input]
     attachments: dict[str, Path]
@@ -69,7 +69,7 @@ def selected(datasets: dict[str, list[Path]], select: str | None) -> dict[str, l
     return {select: datasets[select]}
 
 
-def plan(source: Source, name: str, files: Sequence[Path], roots: Sequence[Path]) -> Plan:
+def plan(source: Source, name: str, files: Sequence[Path], roots: Sequence[Path]) -> Inventory:
     if set(files).isdisjoint(roots):
         notes = list(source.review(files))
     else:
@@ -78,7 +78,9 @@ def plan(source: Source, name: str, files: Sequence[Path], roots: Sequence[Path]
     base = Path(os.path.commonpath([path.parent for path in files]))
     inputs = [_input(source, path, base) for path in files]
     notes += [note for each in inputs for note in each.piece.notes]
-    return Plan(name, inputs, {as_text(path.relative_to(base)): path for path in attachments(source, files)}, notes)
+    return Inventory(
+        name, inputs, {as_text(path.relative_to(base)): path for path in attachments(source, files)}, notes
+    )
 
 
 def attachments(source: Source, files: Iterable[Path]) -> list[Path]:

@@ -21,7 +21,7 @@ from ..jobs.workers import Workers
 from ..report import Meter, Progress, Summary, summarize
 from ..source import reading
 from .assembly import assemble
-from .planning import Plan, stamp
+from .planning import Inventory, stamp
 from .record import Record
 from .tasks import Task
 
@@ -34,7 +34,7 @@ class Target:
     """A dataset to be made."""
 
     path: Path
-    plan: Plan
+    plan: Inventory
     tasks: list[Task]
     record: Record
 

@@ -12,7 +12,7 @@ from ..errors import ShardsetError
 from ..spec.manifest import MAX_COUNT, Kind
 
 
-def to_array(value: Any, kind: Kind | None = None) -> tuple[Kind, Array]:
+def elements_of(value: Any, kind: Kind | None = None) -> tuple[Kind, Array]:
     """A value's kind and its elements; `kind` is the field's, where it was declared. Arrays are not copied."""
     if kind == "json":
         return "json", _utf8(encode_json(value))
@@ -25,14 +25,14 @@ def to_array(value: Any, kind: Kind | None = None) -> tuple[Kind, Array]:
     if isinstance(value, list | tuple):
         return _from_list(value)
     if isinstance(value, Mapping):
-        return to_array(value, "json")
+        return elements_of(value, "json")
     if isinstance(value, np.ma.MaskedArray):
         raise ShardsetError("a masked array would lose its mask. Store the data and the mask as two fields.")
     array = _from_tensor(value) if hasattr(value, "detach") else np.asarray(value)
     if array.dtype in CODES or (array.dtype.kind in "iufc" and array.dtype.newbyteorder("=") in CODES):
         return "array", array
     if array.dtype.kind in "UT" or (array.dtype.kind == "S" and not array.ndim):
-        return to_array(array.tolist())
+        return elements_of(array.tolist())
     found = type(value).__name__ if array.dtype.kind == "O" else array.dtype.name
     raise ShardsetError(f"a value of type {found} can't be stored. Use arrays, numbers, text, bytes or JSON.")
 
@@ -87,17 +87,17 @@ def _from_tensor(tensor: Any) -> Array:
 def _from_list(entries: list[Any] | tuple[Any, ...]) -> tuple[Kind, Array]:
     """A regular nest of numbers is an array, and any other list is JSON."""
     if entries and isinstance(entries[0], str):
-        return to_array(entries, "json")
+        return elements_of(entries, "json")
     if entries and (
         hasattr(entries[0], "detach") or (isinstance(entries[0], np.ndarray) and entries[0].dtype.kind not in "SUT")
     ):
-        entries = [to_array(entry)[1] if hasattr(entry, "shape") else entry for entry in entries]
+        entries = [elements_of(entry)[1] if hasattr(entry, "shape") else entry for entry in entries]
     try:
         array = np.asarray(entries)
     except ValueError:
-        return to_array(entries, "json")
+        return elements_of(entries, "json")
     if array.dtype not in CODES:
-        return to_array(entries, "json")
+        return elements_of(entries, "json")
     is_suspect = (
         array.dtype == np.float64
         and array.size

@@ -17,7 +17,7 @@ from .recorder import SMALL_BYTES, VALUE_OVERHEAD, FieldRecorder
 from .shards import SHARD_SIZE
 from .staging import Stage
 from .value_types import ValueType, unify
-from .values import encode_json, to_array
+from .values import elements_of, encode_json
 
 _BUFFER_BYTES = 2**22
 _ITEM_OVERHEAD = 16  # even an empty item takes room in the records of the fields that it lacks
@@ -166,7 +166,7 @@ class Writer:
         """A value's elements, and the field's new type if they change it. This changes nothing."""
         field, declared = self._fields.get(name), self._declared.get(name)
         try:
-            kind, array = to_array(value, declared and declared[0])
+            kind, array = elements_of(value, declared and declared[0])
             found = (kind, array.dtype, array.ndim - lost_axes, True)
             if field is not None and found == field.type:
                 return None, array

@@ -33,7 +33,7 @@ def to_tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def to_array(tensor: torch.Tensor, dtype: DType) -> Array:
+def as_numpy(tensor: torch.Tensor, dtype: DType) -> Array:
     return tensor.view(TORCH_DTYPES[bits(dtype)]).numpy().view(dtype) if dtype in _FOREIGN else tensor.numpy()
 
 

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from .buffers import TORCH_DTYPES, pooled, to_array, to_tensor
+from ..ragged import spread
+from .buffers import TORCH_DTYPES, as_numpy, pooled, to_tensor
 from .plan import cumulative
-from .spans import Output, Spans, absent_error, spread
+from .spans import Output, Spans, absent_error
 
 
 class Sample(dict[str, Any]):
@@ -50,7 +51,7 @@ def split(value: Any, output: Output, spans: Spans, count: int) -> list[Any]:
     """One key of a batch as each sample's value, without the padding that only the batch needed."""
     if output.form == "encoded":
         return list(value)
-    array = to_array(value, output.dtype)
+    array = as_numpy(value, output.dtype)
     if output.form == "cu_seqlens":
         ends = np.cumsum(spread(spans.totals(count), count))
         return [cumulative(lengths) for lengths in np.split(np.diff(array), ends)[:-1]]
@@ -94,10 +95,10 @@ def stack(tensors: Sequence[Any], output: Output, room: int = 0) -> torch.Tensor
     batch = pooled((len(tensors), *shape), output.dtype)
     if shapes == {shape}:
         return torch.stack(list(tensors), out=batch)
-    array = to_array(batch, output.dtype)
+    array = as_numpy(batch, output.dtype)
     array[...] = output.pad
     for entry, tensor in zip(array, tensors, strict=True):
-        entry[_corner(output, shape, tensor.shape[:axes])] = to_array(tensor, output.dtype)
+        entry[_corner(output, shape, tensor.shape[:axes])] = as_numpy(tensor, output.dtype)
     return batch
 
 

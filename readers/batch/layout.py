@@ -7,10 +7,11 @@ import numpy as np
 from ...format.dtypes import Ints
 from ..gather.calling import span_table
 from ..gather.kernel import CONSTANT
-from .spans import Output, Sizes, Spans, expand, pick, spread
+from ..ragged import Sizes, expand, pick, spread
+from .spans import Output, Spans
 
 
-class Batches:
+class Bounds:
     """Samples cut into batches: batch b has samples `bounds[b]` to `bounds[b + 1]`. Only a lone batch may be empty."""
 
     def __init__(self, bounds: Ints) -> None:
@@ -28,7 +29,7 @@ class Batches:
         return np.maximum.reduceat(sizes, self.bounds[:-1]) if self.samples else 0
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     """One key over some batches: the gather's spans, where each batch's spans begin, and each batch's shape."""
 
     table: Ints
@@ -36,11 +37,11 @@ class Layout(NamedTuple):
     shapes: Ints  # without the row's axes
 
 
-def lay_out(output: Output, spans: Spans, batches: Batches) -> Layout:
+def lay_out(output: Output, spans: Spans, batches: Bounds) -> Placement:
     return _padded(output, spans, batches) if output.form == "array" else _end_to_end(spans, batches)
 
 
-def _padded(output: Output, spans: Spans, batches: Batches) -> Layout:
+def _padded(output: Output, spans: Spans, batches: Bounds) -> Placement:
     shapes = np.empty((len(batches.sizes), 1 + len(spans.extent)), np.int64)
     shapes[:, 0] = batches.sizes
     rooms = output.padded(
@@ -68,11 +69,11 @@ def _padded(output: Output, spans: Spans, batches: Batches) -> Layout:
     elif isinstance(spans.offset, np.ndarray):
         at = at + spans.offset
     firsts = batches.bounds if owner is None else owner.searchsorted(batches.bounds)
-    return Layout(span_table(source, start, count, at), firsts, shapes)
+    return Placement(span_table(source, start, count, at), firsts, shapes)
 
 
-def _end_to_end(spans: Spans, batches: Batches) -> Layout:
+def _end_to_end(spans: Spans, batches: Bounds) -> Placement:
     firsts = batches.bounds if spans.owner is None else spans.owner.searchsorted(batches.bounds)
     places = np.concatenate([[0], np.cumsum(spread(spans.count, firsts[-1]))])
     at = places[:-1] - np.repeat(places[firsts[:-1]], np.diff(firsts))
-    return Layout(span_table(spans.source, spans.start, spans.count, at), firsts, np.diff(places[firsts])[:, None])
+    return Placement(span_table(spans.source, spans.start, spans.count, at), firsts, np.diff(places[firsts])[:, None])

@@ -12,11 +12,12 @@ from ...format.dtypes import Array, DType, Ints, bits, cast, is_integer
 from ...format.errors import located
 from ..gather import kernel
 from ..gather.calling import Gather
-from .buffers import TORCH_DTYPES, Allocate, pooled, to_array, to_tensor
-from .layout import Batches, lay_out
-from .spans import Output, Spans, spread
+from ..ragged import spread
+from .buffers import TORCH_DTYPES, Allocate, as_numpy, pooled, to_tensor
+from .layout import Bounds, lay_out
+from .spans import Output, Spans
 
-Batch = dict[str, Any]
+Tensors = dict[str, Any]  # one batch, by key
 
 
 class Plan:
@@ -24,7 +25,7 @@ class Plan:
         self, gather: Gather, outputs: Mapping[str, Output], spans: Mapping[str, Spans], bounds: Ints, scattered: bool
     ) -> None:
         self._gather, self._outputs, self._scattered = gather, outputs, scattered
-        self.spans, self._batches = spans, Batches(bounds)
+        self.spans, self._batches = spans, Bounds(bounds)
         self._layouts = [lay_out(output, spans[key], self._batches) for key, output in outputs.items()]
         self.span_count = sum(layout.table.shape[1] for layout in self._layouts)
         self._jobs = np.zeros((len(bounds) - 1, len(outputs), kernel.JOB_SIZE), np.int64)
@@ -49,12 +50,12 @@ class Plan:
         sizes: list[int] = (jobs[..., kernel.END] * jobs[..., kernel.ROW] * jobs[..., kernel.ITEMSIZE]).sum(1).tolist()
         return sizes
 
-    def fill(self, first: int = 0, stop: int = 1, allocate: Allocate = pooled, threads: int = 1) -> list[Batch]:
+    def fill(self, first: int = 0, stop: int = 1, allocate: Allocate = pooled, threads: int = 1) -> list[Tensors]:
         """Batches `first` to `stop`. Several `threads` can share a single batch."""
         keys = [
             (key, out.gathered, shapes) for (key, out), shapes in zip(self._outputs.items(), self._shapes, strict=True)
         ]
-        batches: list[Batch] = [
+        batches: list[Tensors] = [
             {key: allocate(shapes[number], dtype) for key, dtype, shapes in keys} for number in range(first, stop)
         ]
         jobs = self._jobs[first:stop].reshape(-1, kernel.JOB_SIZE).copy()
@@ -99,7 +100,7 @@ def _converted(tensor: torch.Tensor, output: Output, key: str) -> torch.Tensor:
         if dtype.kind == "b" or dtype.itemsize > output.gathered.itemsize or not result.isinf().any():
             return result
     with located(field=key):
-        return to_tensor(cast(to_array(tensor, output.gathered), dtype))
+        return to_tensor(cast(as_numpy(tensor, output.gathered), dtype))
 
 
 def cumulative(lengths: Array) -> torch.Tensor:

@@ -3,19 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
-import torch
 
 from ...format import ShardsetError
 from ...format.dtypes import Array, DType, Ints
 from ..gather.kernel import CONSTANT
-from ..sampling.shuffle import Keys, derive
-
-Sizes = Ints | int  # one number for all, or one each
-
-CROP, MIX, BLOCKS, WITHIN_BLOCKS, BATCHES = range(1, 6)  # what an epoch's keys are for, besides its order
+from ..ragged import Sizes, spread
 
 
 @dataclass(frozen=True)
@@ -85,31 +80,6 @@ class Spans:
         if self.owner is None:
             return self.count
         return np.bincount(self.owner, spread(self.count, len(self.owner)), samples).astype(np.int64)
-
-
-class Epoch(NamedTuple):
-    """What a sample's random choices are hashed from. Bare indices have no seed, and use torch's generator."""
-
-    seed: int | None = None
-    number: Sizes = 0
-
-    def keys(self, *purpose: int | Ints) -> Keys:
-        seed = int(torch.randint(2**62, (), device="cpu")) if self.seed is None else self.seed
-        return derive(0, seed, self.number, *purpose)
-
-
-def spread(sizes: Sizes, count: int) -> Ints:
-    return sizes if isinstance(sizes, np.ndarray) else np.full(count, sizes)
-
-
-def expand(counts: Ints) -> tuple[Ints, Ints]:
-    """For `counts[i]` entries of each i, end to end: every entry's i, and its number among those of that i."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
-
-
-def pick(sizes: Sizes, which: Any) -> Sizes:
-    return sizes[which] if isinstance(sizes, np.ndarray) else sizes
 
 
 def interleave(parts: Sequence[Spans], places: Sequence[Ints], samples: int) -> Spans:

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..jit import Codegen, copy_bytes, emit_prefetch, operation, part, prefetch, zero_bytes
+from ..jit import Codegen, copy_bytes, emit_prefetch, operation, prefetch, subroutine, zero_bytes
 
 # A piece is four integers: its target, its source, the source's width (negative if signed), and its element count.
 # With one of these two for a width, the source is a value instead of an address.
@@ -25,7 +25,7 @@ _WIDENINGS = [(size, sign * width) for size in (8, 4, 2) for width in (2, 1, 4) 
 _LONG = ir.IntType(64)
 
 
-@part
+@subroutine
 def copy_pieces(pieces: Any, end: int, size: int, large: bool) -> None:
     """Write elements of `size` bytes. Outputs too `large` to stay in the cache are best written past it."""
     for at in range(0, end, PIECE):

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...format.dtypes import Ints
 from ...format.read.column import FIRST, PATH, PLACE, WIDTH
-from ..jit import call_c, compiled, fence, part, pointer
+from ..jit import call_c, compiled, fence, pointer, subroutine
 from .copying import COUNT_UP, PIECE, REPEAT, copy_pieces, widen
 
 CONSTANT = 1  # every element is the span's "first row"
@@ -53,7 +53,7 @@ def gather(jobs: Ints, calls: Ints, advise: bool) -> int:
     return failure
 
 
-@part
+@subroutine
 def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
     """Turn a job's spans into pieces of memory. They are copied many at a time, so that the CPU can see ahead."""
     spans, stride, row, size = pointer(job[SPANS], np.int64), job[STRIDE], job[ROW], job[ITEMSIZE]
@@ -104,13 +104,13 @@ def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
         position, left, target, entry = position + some, left - some, target + some * size, entry + 4
 
 
-@part
+@subroutine
 def _push(pieces: Any, queued: int, target: int, source: int, width: int, count: int) -> int:
     pieces[queued], pieces[queued + 1], pieces[queued + 2], pieces[queued + 3] = target, source, width, count
     return queued + PIECE
 
 
-@part
+@subroutine
 def _find(table: Any, position: int) -> int:
     """Where in the table the shard that holds an element is. Most shards are of one size, so a guess comes first."""
     shards = table[0]
@@ -125,7 +125,7 @@ def _find(table: Any, position: int) -> int:
     return 4 * low + 4
 
 
-@part
+@subroutine
 def _advise(pieces: Any, end: int, system: Any) -> None:
     for at in range(0, end, PIECE):
         source, width = pieces[at + 1], pieces[at + 2]
@@ -135,7 +135,7 @@ def _advise(pieces: Any, end: int, system: Any) -> None:
                 call_c(system[_MADVISE], page, min(_ADVICE_STEP, stop - page), system[_WILLNEED], 0)
 
 
-@part
+@subroutine
 def _read(
     path: int, slot: int, position: int, width: int, count: int, target: int, size: int, system: Any, state: int
 ) -> bool:

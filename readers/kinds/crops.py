@@ -8,8 +8,9 @@ from ...format import Store, UsageError
 from ...format.dtypes import Ints
 from ...format.errors import StrPath
 from ..batch.keys import Key, field_output
-from ..batch.spans import CROP, Epoch, Output, Spans
+from ..batch.spans import Output, Spans
 from ..options import known, listed, one_of, whole_number
+from ..sampling.epoch import CROP, Epoch
 from ..selection import Selection, item_dtype
 from ..store_reader import StoreReader, is_sequence
 from .items import item_output, whole_items

@@ -11,8 +11,10 @@ from ...format.dtypes import Ints
 from ...format.errors import StrPath
 from ...format.read.field import Take
 from ..batch.keys import Key, field_output
-from ..batch.spans import Epoch, Output, Sizes, Spans, pick, spread
+from ..batch.spans import Output, Spans
 from ..options import known, one_of, whole_number
+from ..ragged import Sizes, pick, spread
+from ..sampling.epoch import Epoch
 from ..selection import Selection
 from ..store_reader import StoreReader, is_sequence, sharing_offsets
 

@@ -12,10 +12,11 @@ import torch
 from ...format import UsageError
 from ...format.dtypes import Ints, is_integer
 from ..batch.keys import INT64
-from ..batch.spans import MIX, Epoch, Output, Spans, interleave
+from ..batch.spans import Output, Spans, interleave
 from ..gather.calling import Gather
 from ..options import known, listed, refuse_unknown, whole_number
 from ..reader import Reader, require_stock
+from ..sampling.epoch import MIX, Epoch
 from ..sampling.indices import Indices
 from ..sampling.shuffle import derive, permute
 

@@ -9,9 +9,11 @@ from ...format import Field, ShardsetError, Store, UsageError
 from ...format.dtypes import Ints
 from ...format.errors import StrPath
 from ..batch.keys import Key
-from ..batch.spans import Epoch, Output, Spans, expand
+from ..batch.spans import Output, Spans
 from ..jit import compiled
 from ..options import whole_number
+from ..ragged import expand
+from ..sampling.epoch import Epoch
 from ..sampling.shuffle import derive, permute
 from ..selection import Selection, item_dtype
 from ..store_reader import StoreReader, is_sequence, require_documents

@@ -3,7 +3,8 @@
 from ...format import UsageError
 from ...format.dtypes import Ints
 from ..batch.keys import Key, field_output
-from ..batch.spans import Epoch, Output, Spans
+from ..batch.spans import Output, Spans
+from ..sampling.epoch import Epoch
 from .stream import StreamReader
 
 

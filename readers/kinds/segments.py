@@ -4,8 +4,9 @@ import numpy as np
 
 from ...format import UsageError
 from ..batch.keys import INT32, INT64, Key, field_output
-from ..batch.spans import Output, Spans, spread
+from ..batch.spans import Output, Spans
 from ..gather.kernel import COUNTING
+from ..ragged import spread
 from ..store_reader import StoreReader, is_sequence
 
 POSITIONS, SEGMENTS, CU_SEQLENS = Key(extra="position_ids"), Key(extra="segment_ids"), Key(extra="cu_seqlens")

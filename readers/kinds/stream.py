@@ -7,7 +7,8 @@ import numpy as np
 from ...format import Field
 from ...format.dtypes import Ints
 from ...format.read.field import Take
-from ..batch.spans import Sizes, Spans, expand, pick, spread
+from ..batch.spans import Spans
+from ..ragged import Sizes, expand, pick, spread
 from ..selection import Selection, along_runs
 from ..store_reader import StoreReader, is_sequence
 

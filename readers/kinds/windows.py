@@ -8,8 +8,10 @@ from ...format import Store
 from ...format.dtypes import Ints
 from ...format.errors import StrPath
 from ..batch.keys import Key
-from ..batch.spans import Epoch, Output, Sizes, Spans
+from ..batch.spans import Output, Spans
 from ..options import one_of, whole_number
+from ..ragged import Sizes
+from ..sampling.epoch import Epoch
 from ..store_reader import require_documents
 from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
 from .stream import StreamReader

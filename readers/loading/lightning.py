@@ -1,13 +1,13 @@
 """`loader.sampler`: the only place where Lightning tells a loader which epoch it is."""
 
 from ...format import UsageError
-from .sampling import Progress
+from .sampling import Sampling
 
 
 class EpochHook:
     """Lightning loads no state from a checkpoint made between epochs. Without this, such a run would start again."""
 
-    def __init__(self, loader: Progress) -> None:
+    def __init__(self, loader: Sampling) -> None:
         self._loader = loader
         self._offset = 0  # the loader's epoch minus Lightning's
         self._first, self._resumed = True, False

@@ -10,16 +10,16 @@ import torch
 
 from ...format import UsageError
 from ..batch.plan import Plan
-from ..batch.spans import Epoch
 from ..options import whole_number
 from ..reader import Reader, require_stock
-from ..sampling.batching import BatchSize
+from ..sampling.epoch import Epoch
 from ..sampling.ranks import own_cpus
 from ..sampling.schedule import Cursor, Steps
 from .device import Transfer
 from .lightning import EpochHook
+from .limits import BatchSize
 from .prefetch import prefetched
-from .sampling import Progress
+from .sampling import Sampling
 
 Group = tuple[list[Any], Any, list[Cursor], list[bool]]
 
@@ -28,7 +28,7 @@ _GROUP_BYTES, _GROUP_BATCHES = 2**24, 32  # small batches cross the thread bound
 _PLAN_SPANS = 2**19  # which bounds a plan's memory where a sample has many
 
 
-class Loader(Progress):
+class Loader(Sampling):
     """Loop over it for an epoch of batches. It needs no worker processes, since the gather releases the GIL.
 
     threads: how many fill batches beside the loop's own, which helps whenever it would otherwise wait. By default
@@ -36,7 +36,7 @@ class Loader(Progress):
     prefetch: how many batches, or groups of small ones, are read ahead; by default three more than the threads.
     transform: a function of each batch, run in any of those threads, in no fixed order.
     pin_memory, device: where the tensors end up. A CUDA device implies pinning.
-    `Progress` has the other options.
+    `Sampling` has the other options.
     """
 
     reader: Reader

@@ -8,11 +8,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-Task = Callable[[], T]
+Work = Callable[[], T]
 _NAME = "shardset-loader"
 
 
-def prefetched(plans: Iterator[list[Task[T]]], threads: int, depth: int) -> Generator[T, None, None]:
+def prefetched(plans: Iterator[list[Work[T]]], threads: int, depth: int) -> Generator[T, None, None]:
     """The results of every task of every plan, in order, with up to `depth` tasks under way.
 
     One more thread prepares the next plan. An error comes out at its own place in the order.
@@ -27,12 +27,12 @@ def prefetched(plans: Iterator[list[Task[T]]], threads: int, depth: int) -> Gene
 
 
 class _Pipeline(Generic[T]):
-    def __init__(self, plans: Iterator[list[Task[T]]], threads: int, depth: int) -> None:
+    def __init__(self, plans: Iterator[list[Work[T]]], threads: int, depth: int) -> None:
         self._plans, self._depth = plans, depth
         self._planner, self._workers = ThreadPoolExecutor(1, _NAME), ThreadPoolExecutor(threads, _NAME)
         self._waiting = deque(next(plans, ()))  # planned here, so that the first batch has no thread to wait for
-        self._running: deque[tuple[Future[T], Task[T]]] = deque()
-        self._upcoming: Future[list[Task[T]] | None] | None = None
+        self._running: deque[tuple[Future[T], Work[T]]] = deque()
+        self._upcoming: Future[list[Work[T]] | None] | None = None
         if self._waiting:
             first = self._waiting.popleft()
             self._running.append((_run_now(first), first))
@@ -72,7 +72,7 @@ class _Pipeline(Generic[T]):
             pool.shutdown(wait, cancel_futures=True)
 
 
-def _run_now(task: Task[T]) -> Future[T]:
+def _run_now(task: Work[T]) -> Future[T]:
     future: Future[T] = Future()
     try:
         future.set_result(task())

@@ -10,13 +10,13 @@ from torch.utils.data import BatchSampler, DistributedSampler
 from ...format import UsageError
 from ..sampling.indices import Indices
 from ..sampling.schedule import Cursor, Steps
-from .sampling import Progress
+from .sampling import Sampling
 
 _REMEMBERED = 2**14  # far more batches than any DataLoader runs ahead
 
 
-class Sampler(Progress, DistributedSampler[Indices], BatchSampler):  # type: ignore[override]
-    """Use it as `DataLoader(reader, sampler=sampler, batch_size=None)`. `Progress` has the options.
+class Sampler(Sampling, DistributedSampler[Indices], BatchSampler):  # type: ignore[override]
+    """Use it as `DataLoader(reader, sampler=sampler, batch_size=None)`. `Sampling` has the options.
 
     Its base classes tell frameworks that it has split the data among ranks, and made batches, already.
     """

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 from torch.utils.data import get_worker_info
 
 from ...format import ShardsetError, UsageError
-from ..batch.spans import Epoch
 from ..options import one_of, refuse_unknown, whole_number
 from ..reader import Reader
-from ..sampling.batching import BatchSize, EqualBatches, PlannedBatches, limits
+from ..sampling.batching import EqualBatches, SortedBatches
+from ..sampling.epoch import Epoch
 from ..sampling.orders import ORDERS, Orders
 from ..sampling.ranks import first_announced, rank_and_world
-from ..sampling.schedule import Batches, Cursor, Schedule, Steps
+from ..sampling.schedule import Batching, Cursor, Schedule, Steps
+from .limits import BatchSize, limits
 
 T = TypeVar("T")
 Produce = Callable[[Iterator[Steps]], Generator[tuple[T, Cursor, bool], None, None]]
@@ -24,7 +25,7 @@ Produce = Callable[[Iterator[Steps]], Generator[tuple[T, Cursor, bool], None, No
 STATE_VERSION = 1
 
 
-class Progress:
+class Sampling:
     """The options are:
 
     batch_size: samples in each rank's batch; with `max_rows` a cap; a mapping or function of parts implies `by_part`.
@@ -210,11 +211,11 @@ class Progress:
         rank, world = rank_and_world(*self._place)
         return Schedule(self._batches_of, rank, world, *self._dealing)
 
-    def _batches_of(self, epoch: int) -> Batches:
+    def _batches_of(self, epoch: int) -> Batching:
         size, order = self._orders.size, self._orders.of(epoch)
         if isinstance(self._batching, int):
             return EqualBatches(size, self._batching, order)
-        return PlannedBatches(size, self._batching, order, Epoch(self.seed, epoch), self.order != "sequential")
+        return SortedBatches(size, self._batching.measure, order, Epoch(self.seed, epoch), self.order != "sequential")
 
     def _state(self, cursor: Cursor) -> dict[str, Any]:
         return {"version": STATE_VERSION, **cursor._asdict(), "fingerprint": copy.deepcopy(self._fingerprint())}

@@ -1,24 +1,18 @@
 """An epoch as one list of batches, before it is dealt to ranks. A batch is a run of positions."""
 
-import hashlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from ...format import Part, UsageError
-from ...format.dtypes import Ints
-from ..batch.spans import BATCHES, Epoch, expand, pick, spread
+from ...format.dtypes import Array, Ints
 from ..jit import compiled
-from ..options import whole_number
-from ..reader import Reader
-from ..selection import part_numbers
-from ..store_reader import StoreReader
+from ..ragged import expand
+from .epoch import BATCHES, Epoch
 from .orders import Order
 from .shuffle import permute
 
-BatchSize = int | Mapping[str | int, int] | Callable[[Part], int]
+# For each of some samples: its part, the most samples that a batch with it may have, and its share of the budget.
+Measure = Callable[[Ints, Epoch], tuple[Ints, Ints, Array]]
 
 _BLOCK_BITS, _FILL_BITS, _PART_BITS = 18, 25, 20
 
@@ -46,66 +40,13 @@ class EqualBatches:
         return stop - start < self._batch_size
 
 
-@dataclass(frozen=True)
-class Limits:
-    """What a planned batch may hold: padded rows by field, and samples, as one number or one for each part."""
-
-    reader: Reader
-    max_rows: dict[str, int]
-    most: int | Ints
-    by_part: bool
-
-    def options(self) -> dict[str, Any]:
-        return {"max_rows": self.max_rows, "by_part": self.by_part}
-
-    def identity(self) -> dict[str, Any]:
-        parts = [part.stop for part in self.reader.store.parts] if isinstance(self.reader, StoreReader) else []
-        return {
-            "max_rows": self.max_rows,
-            "batch_size": self.most if isinstance(self.most, int) else _digest(self.most.tolist()),
-            "by_part": self.by_part and _digest(parts),
-            "padding": _digest([self.reader.padding_of(field) for field in self.max_rows]),
-        }
-
-
-def _digest(values: list[Any]) -> str:
-    return hashlib.sha256(str(values).encode()).hexdigest()[:16]
-
-
-def limits(reader: Any, batch_size: BatchSize | None, max_rows: Mapping[str, int] | None, by_part: bool) -> Limits:
-    by_part = by_part or isinstance(batch_size, Mapping) or callable(batch_size)
-    if not isinstance(reader, StoreReader if by_part else Reader):
-        raise UsageError(f"Batches by {'part' if by_part else 'max_rows'} need the index of a reader, not {reader!r}.")
-    if max_rows is not None and not isinstance(max_rows, Mapping):
-        raise UsageError(f'max_rows gives a budget by field, such as {{"mel": 50_000}}, not {max_rows!r}.')
-    budgets = {name: whole_number("max_rows", rows) for name, rows in (max_rows or {}).items()}
-    for name, budget in budgets.items():
-        if (longest := reader.most_padded_rows(name)) > budget:
-            raise UsageError(
-                f"A sample needs {longest:,} rows of {name!r}, but max_rows allows {budget:,} for a whole batch. "
-                "Raise it, or leave long items out with items=."
-            )
-    return Limits(reader, budgets, _most_samples(reader, batch_size), by_part)
-
-
-def _most_samples(reader: Any, batch_size: BatchSize | None) -> int | Ints:
-    if callable(batch_size):
-        return np.array([whole_number("batch_size", batch_size(part)) for part in reader.store.parts], np.int64)
-    if not isinstance(batch_size, Mapping):
-        return 2**_BLOCK_BITS if batch_size is None else whole_number("batch_size", batch_size)
-    sizes = np.zeros(len(reader.store.parts), np.int64)
-    for part, size in batch_size.items():
-        sizes[part_numbers(reader.store, part)] = whole_number("batch_size", size)
-    return sizes
-
-
-class PlannedBatches:
+class SortedBatches:
     """Batches by budget or by part. Each block of the order is sorted, cut, and its batches shuffled, when reached."""
 
     fixed_cuts = True
 
-    def __init__(self, size: int, limits: Limits, order: Order, epoch: Epoch, shuffled: bool) -> None:
-        self.size, self._limits, self._order, self._epoch, self._shuffled = size, limits, order, epoch, shuffled
+    def __init__(self, size: int, measure: Measure, order: Order, epoch: Epoch, shuffled: bool) -> None:
+        self.size, self._measure, self._order, self._epoch, self._shuffled = size, measure, order, epoch, shuffled
         self._blocks = -(-size // 2**_BLOCK_BITS)
         self._block_size = -(-size // max(1, self._blocks)) or 1
         self._planned: dict[int, tuple[Ints, Ints]] = {}
@@ -153,15 +94,9 @@ class PlannedBatches:
         return self._planned[block]
 
     def _cut(self, block: int) -> tuple[Ints, Ints]:
-        limits, first = self._limits, block * self._block_size
+        first = block * self._block_size
         samples = self._order(np.arange(first, min(self.size, first + self._block_size)))
-        parts = limits.reader.parts_of(samples) if limits.by_part else np.zeros(len(samples), np.int64)
-        most, fill = spread(pick(limits.most, parts), len(samples)), np.zeros(len(samples))
-        if not most.all():
-            raise UsageError(f"batch_size has no size for part number {parts[most.argmin()]}.")
-        for name, budget in limits.max_rows.items():
-            rows = np.maximum(limits.reader.padded_rows(name, samples, self._epoch), 1)
-            most, fill = np.minimum(most, budget // rows), np.maximum(fill, rows / budget)
+        parts, most, fill = self._measure(samples, self._epoch)
         # One integer holds the part, the share of the budget and the place in the order, so that a plain sort does it.
         keys = (parts % 2**_PART_BITS << _FILL_BITS) + ((1 - fill) * (2**_FILL_BITS - 1)).astype(np.int64)
         by_size = np.sort(keys << _BLOCK_BITS | np.arange(len(samples))) & 2**_BLOCK_BITS - 1

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ...format.dtypes import Ints
-from ..batch.spans import BLOCKS, WITHIN_BLOCKS, Epoch
+from .epoch import BLOCKS, WITHIN_BLOCKS, Epoch
 from .shuffle import permute
 
 ORDERS = ("shuffle", "sequential", "blocks", "randperm")

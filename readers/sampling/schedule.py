@@ -9,9 +9,9 @@ import numpy as np
 
 from ...format import UsageError
 from ...format.dtypes import Ints
-from .batching import EqualBatches, PlannedBatches
+from .batching import EqualBatches, SortedBatches
 
-Batches = EqualBatches | PlannedBatches
+Batching = EqualBatches | SortedBatches
 
 _MOST_STEPS, _MOST_SAMPLES = 256, 2**17
 
@@ -45,7 +45,7 @@ class Steps(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    batches_of: Callable[[int], Batches]
+    batches_of: Callable[[int], Batching]
     rank: int
     world: int
     multiple: int
@@ -80,7 +80,7 @@ class Schedule:
         sizes = np.diff(cuts)[self.rank :: self.world]
         return skipped + (len(sizes) if self.even else int(np.count_nonzero(sizes)))
 
-    def _cuts(self, batches: Batches, cursor: Cursor, count: int) -> tuple[Ints, bool]:
+    def _cuts(self, batches: Batching, cursor: Cursor, count: int) -> tuple[Ints, bool]:
         """The positions between all ranks' batches for up to `count` steps, and whether those end the epoch."""
         world, multiple = self.world, self.multiple
         cuts = np.concatenate([[cursor.position], batches.ends(cursor.position, (count + 2 * multiple) * world)])
@@ -99,7 +99,7 @@ class Schedule:
             cuts = np.array([*cuts[:whole], *_share(cuts[whole:], steps * world - whole, batches.fixed_cuts)])
         return cuts[: count * world + 1], steps <= count
 
-    def _deal(self, batches: Batches, cursor: Cursor, cuts: Ints, last: bool) -> tuple[Steps, Cursor]:
+    def _deal(self, batches: Batching, cursor: Cursor, cuts: Ints, last: bool) -> tuple[Steps, Cursor]:
         reached = cuts[self.world :: self.world].tolist()
         cursors = [Cursor(cursor.epoch, position, step) for step, position in enumerate(reached, cursor.step + 1)]
         after = Cursor(cursor.epoch + 1) if last else cursors[-1]

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...format.dtypes import Ints
-from ..jit import compiled, part
+from ..jit import compiled, subroutine
 
-Keys = NDArray[np.uint64]
+Hashes = NDArray[np.uint64]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = 8
@@ -14,7 +14,7 @@ _LEAST_BITS = 8  # Feistel networks on fewer bits are far from uniform
 _LANES = 256
 
 
-def derive(key: int | Keys, *values: int | Ints) -> Keys:
+def derive(key: int | Hashes, *values: int | Ints) -> Hashes:
     """Hash numbers into a key, one after another. Arrays give a key for each entry."""
     keys = _words(key)
     for value in values:
@@ -22,7 +22,7 @@ def derive(key: int | Keys, *values: int | Ints) -> Keys:
     return keys
 
 
-def permute(positions: Ints, size: int, keys: Keys) -> Ints:
+def permute(positions: Ints, size: int, keys: Hashes) -> Ints:
     """What stands at `positions` of the keyed permutation of range(size). There is one key, or one a position."""
     if len(positions) and not 0 <= positions.min() <= positions.max() < size:
         raise IndexError(f"Positions {positions.min():,} to {positions.max():,} are outside an order of {size:,}.")
@@ -31,11 +31,11 @@ def permute(positions: Ints, size: int, keys: Keys) -> Ints:
     return _permute(positions.astype(np.uint64), np.uint64(size), keys.copy(), bits).view(np.int64)
 
 
-def _words(value: int | Ints | Keys) -> Keys:
+def _words(value: int | Ints | Hashes) -> Hashes:
     return value.astype(np.uint64) if isinstance(value, np.ndarray) else np.array([int(value) % 2**64], np.uint64)
 
 
-@part
+@subroutine
 def _mix(x: np.uint64) -> np.uint64:
     """The finalizer of SplitMix64."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -44,7 +44,7 @@ def _mix(x: np.uint64) -> np.uint64:
 
 
 @compiled
-def _derive(keys: Keys, values: Keys) -> Keys:
+def _derive(keys: Hashes, values: Hashes) -> Hashes:
     out = np.empty(len(values) if len(keys) == 1 else len(keys), np.uint64)
     for i in range(len(out)):
         out[i] = _mix(keys[min(i, len(keys) - 1)] ^ _mix(values[min(i, len(values) - 1)] + _GOLDEN))
@@ -52,7 +52,7 @@ def _derive(keys: Keys, values: Keys) -> Keys:
 
 
 @compiled
-def _permute(values: Keys, size: np.uint64, keys: Keys, bits: int) -> Keys:
+def _permute(values: Hashes, size: np.uint64, keys: Hashes, bits: int) -> Hashes:
     """A Feistel network on `bits` bits, applied again to whatever lands outside range(size).
 
     Many values take each round together, so that the CPU overlaps their multiplications.
