@@ -1,8 +1,9 @@
 """Converts other formats into datasets, and verifies the result. Never imports torch, and runs no code from a file."""
 
+from .batch import Batch
 from .conversion import convert
 from .report import Report, Summary
-from .source import Batch, Piece, Source
+from .source import Piece, Source
 from .verification import verify
 
 __all__ = ["Batch", "Piece", "Report", "Source", "Summary", "convert", "verify"]

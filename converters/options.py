@@ -8,7 +8,7 @@ import msgspec
 from ..format import ShardsetError, UsageError
 from ..format.dtypes import as_dtype
 from ..format.errors import suggest
-from .source import Batch, Item, entries
+from .batch import Batch, Item, entries
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True):

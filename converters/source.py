@@ -1,6 +1,5 @@
 """What a kind of source file has to provide. The job adds workers, resuming, options and verification."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,25 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from numpy.typing import NDArray
-
 from ..format import ShardsetError
 from ..format.errors import located
+from .batch import Batch, Item
 from .names import by_number
-
-Item = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Many items at once. A field with `lengths` is its items end to end; any other has one entry for each item."""
-
-    values: Mapping[str, Any]
-    lengths: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-
-    def counts(self) -> dict[str, int]:
-        """The number of items according to each field."""
-        return {name: len(self.lengths.get(name, value)) for name, value in self.values.items()}
 
 
 @dataclass(frozen=True)
@@ -87,15 +71,6 @@ class Source(ABC):
     def review(self, paths: Sequence[Path]) -> Iterable[str]:
         """Checks a dataset's files as a whole, unless the user listed them, and returns notes for the summary."""
         return ()
-
-
-def entries(values: Any, lengths: NDArray[Any] | None) -> Iterator[Any]:
-    """Each item's value, from one field of a Batch."""
-    if lengths is None:
-        yield from values
-    else:
-        ends = itertools.accumulate(map(int, lengths), initial=0)
-        yield from (values[start:stop] for start, stop in itertools.pairwise(ends))
 
 
 def stream_piece(path: Path, item: Item) -> Piece:

@@ -16,12 +16,13 @@ from ..format.errors import StrPath
 from ..format.spec.manifest import MANIFEST
 from ..format.write.shards import SHARD_SIZE
 from ..format.write.writer import plain_metadata
+from .batch import Batch
 from .jobs.workers import Workers
 from .kinds.built_in import candidates
 from .names import by_number
 from .options import Options
 from .report import Meter, Progress, Report, Summary, summarize
-from .source import Batch, Source, reading
+from .source import Source, reading
 from .steps import discovery, documents, planning
 from .steps.comparison import Comparison
 from .steps.planning import Input, Inventory

@@ -15,9 +15,9 @@ from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t
 
 from ...format import ShardsetError
 from ...format.errors import BadValue
-from ..kinds.trees import as_metadata, plain
 from ..limits import check_depth, check_fields, check_shape
 from .file_bytes import mapped, scratch
+from .values import as_metadata, plain
 
 METADATA_CACHE_BYTES = 1 << 20
 _NUMBER = re.compile(rb"0|[1-9][0-9]{0,17}")

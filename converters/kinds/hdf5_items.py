@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ...format import ShardsetError
+from ..batch import Item
 from ..containers.file_bytes import starts_with
 from ..containers.npy import load_npy
 from ..containers.pickle import files as pickles
+from ..containers.values import as_metadata, plain
 from ..limits import check_expansion
-from ..source import Item, Piece, Source, reading
-from .trees import as_metadata, plain
+from ..source import Piece, Source, reading
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
 

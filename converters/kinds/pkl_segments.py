@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..batch import Batch, Item
 from ..containers.file_bytes import starts_with
 from ..containers.pickle import files as pickles
-from ..source import Batch, Item, Piece, Source, stream_piece, stream_rows
+from ..source import Piece, Source, stream_piece, stream_rows
 from .trees import entries_of, fields_of, items_of
 
 FIELD = "sequence"

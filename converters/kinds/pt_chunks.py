@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...format import ShardsetError
+from ..batch import Batch, Item
 from ..containers.file_bytes import starts_with
 from ..containers.pickle import files as pickles
+from ..containers.values import as_metadata
 from ..names import by_number
-from ..source import Batch, Item, Piece, Source
-from .trees import as_metadata, entries_of, fields_of
+from ..source import Piece, Source
+from .trees import entries_of, fields_of
 
 FIELD = "activations"
 STEP_BYTES = 64 << 20

@@ -1,17 +1,16 @@
 """The natural meaning of an unpickled value: containers of arrays become named fields, and lists become items."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...format import ShardsetError
-from ..limits import MAX_JSON_VALUES, check_depth, check_fields
-from ..source import Batch, Item
+from ..batch import Batch, Item
+from ..containers.values import NUMBERS, HoldsArray, plain
+from ..limits import check_depth, check_fields
 
 STACKED_BYTES = 1 << 24
-_NUMBERS = {bool, int, float}
 
 
 def fields_of(value: Any, bare_name: str) -> dict[str, Any]:
@@ -31,62 +30,16 @@ def _leaves(value: Any, name: str | None, depth: int) -> Iterator[tuple[str | No
         try:
             yield name, plain(value)
             return
-        except _HoldsArray:
+        except HoldsArray:
             value = {str(place): child for place, child in enumerate(value)}
     for key, child in value.items():
         yield from _leaves(child, key if name is None else f"{name}/{key}", depth + 1)
 
 
-class _HoldsArray(ShardsetError):
-    """JSON would lose an array's type."""
-
-
-def plain(value: Any) -> Any:
-    """The value as the Writer takes it: an array of numbers, a number, text, bytes, or lists and dicts for JSON."""
-    if type(value) in (memoryview, bytes):
-        return bytes(value)
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist() if value.dtype.kind in "SU" else value
-    if type(value) in (list, tuple) and set(map(type, value)) <= _NUMBERS:
-        return list(value)
-    return _as_json(value, arrays=False)
-
-
-def as_metadata(value: Any) -> Any:
-    """As strict JSON, in which arrays are lists, and NaN and the infinities are text."""
-    return json.loads(json.dumps(_as_json(value, arrays=True)), parse_constant=str)
-
-
-def _as_json(value: Any, arrays: bool) -> Any:
-    budget = MAX_JSON_VALUES
-
-    def copy(node: Any, depth: int) -> Any:
-        nonlocal budget
-        if type(node) is np.ndarray and not arrays:
-            raise _HoldsArray("a list holds arrays where one value is expected.")
-        budget -= 1 + (len(node) // 256 if type(node) is str else getattr(node, "size", 0))
-        check_depth(depth)
-        if budget < 0:
-            raise ShardsetError(f"a value outside any array has more than {MAX_JSON_VALUES:,} entries.")
-        if node is None or type(node) in (*_NUMBERS, str):
-            return node
-        if type(node) in (list, tuple):
-            return [copy(child, depth + 1) for child in node]
-        if type(node) is dict:
-            return {key: copy(child, depth + 1) for key, child in node.items()}
-        if isinstance(node, np.ndarray | np.generic):
-            return copy(node.tolist(), depth)
-        if isinstance(node, np.dtype):
-            return node.name
-        raise ShardsetError(f"it holds a value of type {type(node).__name__} where that can't be stored.")
-
-    return copy(value, 0)
-
-
 def entries_of(value: Any) -> list[Any] | None:
     """The items in a list, or in a dict of equally long lists of arrays. None if the value is a single item."""
     if type(value) is list:
-        return None if value and type(value[0]) in _NUMBERS else value
+        return None if value and type(value[0]) in NUMBERS else value
     columns = value.values() if type(value) is dict else ()
     if all(map(_is_array_list, columns)) and len(set(map(len, columns))) == 1:
         return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..batch import Batch, Item
 from ..containers.file_bytes import GZIP, ZSTD, starts_with
-from ..source import Batch, Item, Piece, Source
+from ..source import Piece, Source
 from .pkl_segments import read_pickle
 
 _NAME = re.compile(r"cached_src_([0-9]+)_([0-9]+)_tgt_([0-9]+)_([0-9]+)(?:_shard_([0-9]+))?\.(pkl|zst|gz|\.)+")

@@ -13,8 +13,8 @@ from ...format.write.index import ragged, repeated
 from ...format.write.recorder import SMALL_BYTES
 from ...format.write.shards import pieces
 from ...format.write.values import elements_of
+from ..batch import Batch, Item
 from ..options import Options
-from ..source import Batch, Item
 
 
 class Comparison:

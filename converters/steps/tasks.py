@@ -14,9 +14,10 @@ from ...format import ShardsetError, Writer
 from ...format.errors import os_errors
 from ...format.spec.manifest import MANIFEST
 from ...format.system import sync_folder
+from ..batch import Batch, Item
 from ..limits import check_fields
 from ..options import Options
-from ..source import Batch, Item, Piece, Source, reading
+from ..source import Piece, Source, reading
 from .planning import Input
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...source import Batch
+from ...batch import Batch
 from .standins import from_buffer
 from .unpickler import Unpickler
 

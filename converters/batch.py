@@ -1,0 +1,31 @@
+"""Items as a source yields them: one at a time, or many as columns."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+Item = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Many items at once. A field with `lengths` is its items end to end; any other has one entry for each item."""
+
+    values: Mapping[str, Any]
+    lengths: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+    def counts(self) -> dict[str, int]:
+        """The number of items according to each field."""
+        return {name: len(self.lengths.get(name, value)) for name, value in self.values.items()}
+
+
+def entries(values: Any, lengths: NDArray[Any] | None) -> Iterator[Any]:
+    """Each item's value, from one field of a Batch."""
+    if lengths is None:
+        yield from values
+    else:
+        ends = itertools.accumulate(map(int, lengths), initial=0)
+        yield from (values[start:stop] for start, stop in itertools.pairwise(ends))
