@@ -9,15 +9,17 @@ from typing import Any
 from ..format import UsageError
 from ..format.errors import StrPath
 from ..format.write.shards import SHARD_SIZE
+from .jobs.resuming import WorkFolder
+from .jobs.running import Progress
 from .jobs.workers import Workers
 from .kinds.built_in import candidates
 from .options import Options
-from .report import Progress, Report
+from .report import Report
 from .source import Source
 from .steps import discovery, planning
-from .steps import targets as job
 from .steps.record import Record
-from .steps.tasks import Task
+from .steps.targets import Target, check_destinations, estimate, make
+from .steps.tasks import ConversionTask
 
 logger = logging.getLogger("shardset")
 
@@ -59,21 +61,21 @@ def convert(
     source, available = found.source, planning.datasets_in(found)
     chosen = planning.selected(available, select)
 
-    def target(name: str) -> job.Target:
+    def target(name: str) -> Target:
         path = dest if len(chosen) == 1 else (dest / name).resolve()
         _check_outside(path, roots)
-        plan = planning.plan(source, name, chosen[name], roots)
-        groups = planning.tasks_of(source, plan.inputs, task_size, shard_size)
-        tasks = [Task(source, inputs, options, shard_size) for inputs in groups]
-        return job.Target(path, plan, tasks, Record.of(source.kind, roots, name, path, options))
+        inventory = planning.inventory_of(source, name, chosen[name], roots)
+        groups = planning.tasks_of(source, inventory.inputs, task_size, shard_size)
+        tasks = [ConversionTask(source, inputs, options, shard_size) for inputs in groups]
+        return Target(path, inventory, tasks, Record.of(source.kind, roots, name, path, options))
 
     targets = list(map(target, chosen))
-    inputs = [each for target in targets for each in target.plan.inputs]
-    pool = pool.suited_to(source, inputs)
+    inputs = [each for target in targets for each in target.inventory.inputs]
+    pool = planning.suited_workers(pool, source, [target.inventory for target in targets])
     _check_options(options, inputs)
-    if dry_run or not (dest / job.WORK).exists():  # Otherwise the job checks, and clears what a killed one left.
-        job.check_destinations(dest, targets, overwrite)
-    summaries = list(map(job.estimate, targets)) if dry_run else job.run(dest, targets, pool, overwrite, progress)
+    if dry_run or not WorkFolder(dest).path.exists():  # Otherwise the job checks, and clears what a killed one left.
+        check_destinations(dest, targets, overwrite)
+    summaries = list(map(estimate, targets)) if dry_run else make(dest, targets, pool, overwrite, progress)
     skipped = planning.unused(found)
     if skipped:
         logger.warning("Not converted: %r", list(map(str, skipped)))

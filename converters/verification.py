@@ -4,7 +4,7 @@ import filecmp
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +17,12 @@ from ..format.spec.manifest import MANIFEST
 from ..format.write.shards import SHARD_SIZE
 from ..format.write.writer import plain_metadata
 from .batch import Batch
+from .jobs.running import Call, Progress, run_checks
 from .jobs.workers import Workers
 from .kinds.built_in import candidates
 from .names import by_number
 from .options import Options
-from .report import Meter, Progress, Report, Summary, summarize
+from .report import Report, Summary
 from .source import Source, reading
 from .steps import discovery, documents, planning
 from .steps.comparison import Comparison
@@ -58,11 +59,11 @@ def verify(
     if missing := [name for name in names if name not in available]:
         raise ShardsetError(f"the sources hold no dataset {missing[0]!r}, only {', '.join(available)}.", dest)
     checks = [
-        Check(found.source, store, record.options, planning.plan(found.source, name, available[name], roots))
+        Check(found.source, store, record.options, planning.inventory_of(found.source, name, available[name], roots))
         for name, store, record in zip(names, stores, records, strict=True)
     ]
-    pool = pool.suited_to(found.source, [each for check in checks for each in check.plan.inputs])
-    _run([call for check in checks for call in check.calls()], pool, progress)
+    pool = planning.suited_workers(pool, found.source, [check.inventory for check in checks])
+    run_checks([call for check in checks for call in check.calls()], pool, progress)
     return Report(found.source.kind, [check.summary() for check in checks], planning.unused(found), unselected)
 
 
@@ -71,28 +72,27 @@ class Check:
     source: Source
     store: Store
     options: Options
-    plan: Inventory
+    inventory: Inventory
 
-    def calls(self) -> Iterator[tuple[int, Callable[[], None]]]:
-        """The work, as calls with their share of the source bytes."""
+    def calls(self) -> Iterator[Call]:
         self._check_files()
         arguments = self.source, self.store, self.options
         if self.options.split_after is not None:
-            yield self.plan.size, functools.partial(_compare_documents, *arguments, self.plan.inputs)
+            yield Call(self.inventory.size, functools.partial(_compare_documents, *arguments, self.inventory.inputs))
             return
         parts = {part.name: part for part in self.store.parts}
-        for inputs in planning.tasks_of(self.source, self.plan.inputs, None, SHARD_SIZE, cut_streams=False):
+        for inputs in planning.tasks_of(self.source, self.inventory.inputs, None, SHARD_SIZE, cut_streams=False):
             pairs = [(each, parts[each.name]) for each in inputs]
-            yield sum(each.size for each in inputs), functools.partial(_compare_items, *arguments, pairs)
+            yield Call(sum(each.size for each in inputs), functools.partial(_compare_items, *arguments, pairs))
 
     def summary(self) -> Summary:
         notes = [] if self.options.fields is None else ["Only the fields chosen with --fields were converted."]
         notes += [f"Compared after the cast to {dtype}: {name}." for name, dtype in self.options.declared().items()]
-        return summarize(self.plan, self.store.path, self.store, len(self.store), self.store.nbytes, notes)
+        return self.inventory.summary(self.store.path, self.store, len(self.store), self.store.nbytes, notes)
 
     def _check_files(self) -> None:
         where, end = self.store.path, 0
-        for each, part in itertools.zip_longest(self.plan.inputs, self.store.parts):
+        for each, part in itertools.zip_longest(self.inventory.inputs, self.store.parts):
             if each is None:
                 raise ShardsetError(f"has the part {part.name!r}, but the sources have no such file.", where)
             if part is None or part.name != each.name or part.start != end:
@@ -104,7 +104,7 @@ class Check:
         if end != len(self.store):
             raise ShardsetError(f"item {end:,} comes from no source file.", where)
         stored = self.store.attachments
-        for name, path in self.plan.attachments.items():
+        for name, path in self.inventory.attachments.items():
             with reading(path):
                 if name not in stored or not filecmp.cmp(path, stored[name], shallow=False):
                     raise ShardsetError(f"its copy in {where} is missing or differs.")
@@ -116,31 +116,6 @@ def _recorded_roots(store: Store, record: Record) -> list[Path]:
         if not root.exists():
             raise UsageError(f"its source is no longer at {root}. Name it: shardset verify DEST SOURCE", store.path)
     return discovery.absolute(roots)
-
-
-def _run(work: Sequence[tuple[int, Callable[[], None]]], pool: Workers, progress: Progress | None) -> None:
-    """Raises the earliest call's error, whichever worker was quickest."""
-    meter, outcomes = Meter(progress, 0, sum(size for size, _ in work)), dict[int, ShardsetError | None]()
-    reported = 0
-
-    def done(number: int, outcome: ShardsetError | None) -> None:
-        nonlocal reported
-        outcomes[number] = outcome
-        meter.advance(work[number][0])
-        while reported in outcomes:
-            if error := outcomes.pop(reported):
-                raise error
-            reported += 1
-
-    pool.run([functools.partial(_outcome, call) for _, call in work], done)
-
-
-def _outcome(call: Callable[[], None]) -> ShardsetError | None:
-    try:
-        call()
-    except ShardsetError as error:
-        return error
-    return None
 
 
 def _compare_items(source: Source, store: Store, options: Options, pairs: Sequence[tuple[Input, Part]]) -> None:

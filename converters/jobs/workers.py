@@ -13,8 +13,6 @@ from typing import TypeVar
 from ...format import ShardsetError, UsageError
 from ...format.system import cache_room, usable_cpus
 from ..extras import extra
-from ..source import Source
-from ..steps.planning import Input
 
 WORKER_BYTES = 512 << 20
 MOST_BY_DEFAULT = 32
@@ -36,12 +34,11 @@ class Workers:
         if self.count is not None and self.count < 1:
             raise UsageError(f"--workers is a number above 0, not {self.count}.")
 
-    def suited_to(self, source: Source, inputs: Sequence[Input]) -> "Workers":
+    def for_copying(self, size: int) -> "Workers":
         """A short copy would be slowed by starting processes; a long one leaves them waiting for the disk."""
-        if self.count or not source.only_copies or any(each.piece.count is None for each in inputs):
+        if self.count:
             return self
-        short = sum(each.size for each in inputs) < SHORT_COPY_BYTES
-        return replace(self, threads=True) if short else replace(self, per_core=2)
+        return replace(self, threads=True) if size < SHORT_COPY_BYTES else replace(self, per_core=2)
 
     def run(self, calls: Sequence[Callable[[], T]], done: Callable[[int, T], None]) -> None:
         """Calls `done` with each call's number and result as it ends. The first error stops the rest."""

@@ -8,26 +8,27 @@ from typing import Any
 import numpy as np
 
 from ...format import Part, ShardsetError, Store, merge, resplit
+from ..jobs.resuming import WorkFolder
 from . import documents
-from .tasks import Task
+from .tasks import ConversionTask
 
 
 def assemble(
-    tasks: Sequence[Task],
-    work: Path,
+    tasks: Sequence[ConversionTask],
+    work: WorkFolder,
     path: Path,
     *,
     attachments: Mapping[str, Path],
     metadata: Mapping[str, Any],
     overwrite: bool,
 ) -> None:
-    stores, options = [Store(work / task.key) for task in tasks], tasks[0].options
+    stores, options = list(map(work.result, tasks)), tasks[0].options
     parts = _parts_by_file(tasks, stores)
     cut_streams = any(each.piece.stream and each.piece.start for task in tasks for each in task.inputs)
     recut = cut_streams or options.split_after is not None
     if options.split_after is None and any(each.piece.stream for task in tasks for each in task.inputs):
         metadata = {**metadata, "unsplit": True}  # tells readers that items are files, not documents
-    merged = work / f"attempt-{tasks[0].key}" if recut else path
+    merged = work.scratch() if recut else path
     try:
         merge(stores, merged, parts=parts, attachments=attachments, metadata=metadata, overwrite=overwrite)
     except ShardsetError as error:
@@ -45,7 +46,7 @@ def assemble(
     resplit(store, path, lengths=lengths, parts=parts, overwrite=overwrite)
 
 
-def _parts_by_file(tasks: Sequence[Task], stores: Sequence[Store]) -> list[Part]:
+def _parts_by_file(tasks: Sequence[ConversionTask], stores: Sequence[Store]) -> list[Part]:
     parts: list[Part] = []
     for task, store, first in zip(tasks, stores, itertools.accumulate(map(len, stores), initial=0), strict=False):
         for each, part in zip(task.inputs, store.parts, strict=True):
@@ -54,7 +55,7 @@ def _parts_by_file(tasks: Sequence[Task], stores: Sequence[Store]) -> list[Part]
     return parts
 
 
-def _blame_sources(error: ShardsetError, tasks: Sequence[Task], stores: Sequence[Store]) -> None:
+def _blame_sources(error: ShardsetError, tasks: Sequence[ConversionTask], stores: Sequence[Store]) -> None:
     """`merge` names the dataset whose type disagrees, which means nothing to the user."""
     for task, store in zip(tasks, stores, strict=True):
         if error.path == store.path:

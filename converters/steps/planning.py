@@ -1,21 +1,21 @@
 """Groups source files into datasets, and cuts each into tasks. A plan depends on the sources and options alone."""
 
 import fnmatch
-import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...format import ShardsetError, UsageError
+from ...format import ShardsetError, Store, UsageError
 from ...format.errors import suggest
-from ...format.write.shards import SHARD_SIZE
+from ..jobs.cutting import default_task_size, grouped, ranges
+from ..jobs.workers import Workers
 from ..names import by_number
+from ..report import Summary
 from ..source import Piece, Source, reading
 from .discovery import Found
 
-TASKS_WANTED = 32
 Stamp = tuple[tuple[str, int, int, int], ...]
 
 
@@ -36,6 +36,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Inventory:
+    """What goes into one dataset."""
+
     name: str
     inputs: list[Input]
     attachments: dict[str, Path]
@@ -44,6 +46,10 @@ class Inventory:
     @property
     def size(self) -> int:
         return sum(each.size for each in self.inputs)
+
+    def summary(self, path: Path, store: Store, items: int | None, size: int, notes: Sequence[str] = ()) -> Summary:
+        files, fields = [each.name for each in self.inputs], {name: f.describe() for name, f in store.fields.items()}
+        return Summary(self.name, path, files, items, fields, self.size, size, [*self.notes, *notes])
 
 
 def datasets_in(found: Found) -> dict[str, list[Path]]:
@@ -69,7 +75,7 @@ def selected(datasets: dict[str, list[Path]], select: str | None) -> dict[str, l
     return {select: datasets[select]}
 
 
-def plan(source: Source, name: str, files: Sequence[Path], roots: Sequence[Path]) -> Inventory:
+def inventory_of(source: Source, name: str, files: Sequence[Path], roots: Sequence[Path]) -> Inventory:
     if set(files).isdisjoint(roots):
         notes = list(source.review(files))
     else:
@@ -110,31 +116,23 @@ def as_text(path: Path) -> str:
 def tasks_of(
     source: Source, inputs: Sequence[Input], task_size: int | None, shard_size: int, cut_streams: bool = True
 ) -> list[list[Input]]:
-    """Large files are cut and small ones grouped, so that tasks, and with them shards, are of a similar size."""
-    if task_size is None:
-        share = sum(each.size for each in inputs) // TASKS_WANTED
-        task_size = min(max(share, source.least_task_size), max(shard_size, SHARD_SIZE))
+    """The inputs of each task."""
+    task_size = task_size or default_task_size(sum(each.size for each in inputs), source.least_task_size, shard_size)
     # Rows of a stream are joined again through the index, which needs every file to have the same 1-D fields.
     layouts = {(each.piece.stream, each.piece.count is None, frozenset(each.piece.fields or ())) for each in inputs}
     cut_streams &= len(layouts) == 1
-    tasks: list[list[Input]] = []
-    room = 0
+    pieces = []
     for whole in inputs:
-        for each in [whole] if whole.piece.stream and not cut_streams else _cuts(whole, task_size):
-            if not tasks or each.size > 2 * room:
-                tasks.append([])
-                room = task_size
-            tasks[-1].append(each)
-            room -= each.size
-    return tasks
+        cuts = ranges(whole.piece.count or 0, whole.size, task_size)
+        stays_whole = len(cuts) == 1 or (whole.piece.stream and not cut_streams)
+        pieces += [whole] if stays_whole else [whole.cut(*ends) for ends in cuts]
+    return grouped(pieces, lambda each: each.size, task_size)
 
 
-def _cuts(whole: Input, task_size: int) -> list[Input]:
-    count = whole.piece.count or 0
-    cuts = min(count, round(whole.size / task_size))
-    if cuts < 2:
-        return [whole]
-    return [whole.cut(*ends) for ends in itertools.pairwise(count * cut // cuts for cut in range(cuts + 1))]
+def suited_workers(workers: Workers, source: Source, inventories: Iterable[Inventory]) -> Workers:
+    inputs = [each for inventory in inventories for each in inventory.inputs]
+    copies = source.only_copies and all(each.piece.count is not None for each in inputs)
+    return workers.for_copying(sum(each.size for each in inputs)) if copies else workers
 
 
 def _input(source: Source, path: Path, base: Path) -> Input:

@@ -2,8 +2,6 @@
 
 import hashlib
 import inspect
-import shutil
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,9 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 from ...format import ShardsetError, Writer
-from ...format.errors import os_errors
-from ...format.spec.manifest import MANIFEST
-from ...format.system import sync_folder
 from ..batch import Batch, Item
 from ..limits import check_fields
 from ..options import Options
@@ -22,7 +17,7 @@ from .planning import Input
 
 
 @dataclass(frozen=True)
-class Task:
+class ConversionTask:
     source: Source
     inputs: Sequence[Input]
     options: Options
@@ -44,22 +39,7 @@ class Task:
         identity = self.source.kind, vars(self.source), code, inputs, options, self.shard_size
         return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
-    def run(self, work: Path) -> None:
-        """Leaves the result at `work / key`. Attempts don't meet, so one may outlive its job or be repeated."""
-        attempt = work / f"attempt-{uuid.uuid4().hex}"
-        try:
-            self._write(attempt)
-            with os_errors(work, "write there"):
-                try:
-                    attempt.rename(work / self.key)
-                except OSError:
-                    if not (work / self.key / MANIFEST).exists():
-                        raise
-                sync_folder(work)
-        finally:
-            shutil.rmtree(attempt, ignore_errors=True)
-
-    def _write(self, path: Path) -> None:
+    def write(self, path: Path) -> None:
         """The metadata lists the fields that were met, before any were left out or renamed."""
         seen: dict[str, None] = {}
         with Writer(path, shard_size=self.shard_size, fields=self.options.declared()) as writer:
