@@ -1,35 +1,58 @@
 """Compiling with numba, and the raw memory operations that numba lacks. Addresses are plain integers."""
 
+import hashlib
+import linecache
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Codegen = tuple[Any, Callable[..., Any]]
 _BYTES, _INT, _LONG = ir.IntType(8).as_pointer(), ir.IntType(32), ir.IntType(64)
+_sources: dict[str, str] = {}  # a digest of each file that has compiled code
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba's own key notices edits only in a function's own file, not in what it calls or the constants it imports."""
+
+    def _index_key(self, *arguments: Any) -> Any:
+        return super()._index_key(*arguments), tuple(sorted(_sources.values()))
 
 
 def compiled(function: Function) -> Function:
     """Serial machine code that runs without the GIL. numba's own threads would not survive a fork."""
-    try:
-        return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
-    except RuntimeError:  # there is no writable folder for the cache
-        return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(_noted(function))
+    with suppress(RuntimeError):  # there is no writable folder for the cache
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
 
 
 def subroutine(function: Function) -> Function:
-    """A piece of a compiled function. numba caches it with the caller, and notices edits only in that file."""
-    return cast(Function, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
+    """A function that only compiled code calls. It is cached with its caller."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(error_model="numpy", **options)(_noted(function)))
 
 
 def operation(typer: Callable[..., Codegen]) -> Callable[..., Any]:
     """A function for compiled code, given as its signature and a builder of its LLVM instructions."""
-    return cast(Callable[..., Any], intrinsic(typer))
+    return cast(Callable[..., Any], intrinsic(_noted(typer)))
+
+
+def _noted(function: Function) -> Function:
+    """Add a function's file, and the numbers that the file imports, to the key of all cached code."""
+    path = function.__code__.co_filename
+    if path not in _sources:
+        numbers = [value for value in function.__globals__.values() if isinstance(value, int | float | np.number)]
+        _sources[path] = hashlib.sha256(repr((linecache.getlines(path), numbers)).encode()).hexdigest()
+    return function
 
 
 @operation

@@ -1,9 +1,11 @@
-"""Which package may import which."""
+"""Which package may import which, and that a name means one thing."""
 
 import ast
 import importlib.util
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,27 @@ FORBIDDEN = {
     "converters": {"torch", "numba", "shardset.readers", "shardset.cli"},
     "readers": {"shardset.converters", "shardset.cli"},
     "cli": {"torch", "numba"},
+}
+# Inside each package, from the top down. A module may import only from its own room and from later lines.
+LAYERS = {
+    "format": ["conformance", "check", "write", "read", "spec", "system", "dtypes", "errors"],
+    "converters": [
+        "conversion verification",
+        "steps",
+        "kinds",
+        "source options report",
+        "containers jobs",
+        "batch names limits extras",
+    ],
+    "readers": [
+        "presets loading",
+        "kinds",
+        "store_reader",
+        "reader selection",
+        "batch",
+        "gather sampling",
+        "jit options ragged",
+    ],
 }
 
 
@@ -34,6 +57,29 @@ def test_layers(package):
     assert [
         (file, name) for file, name in found for bad in FORBIDDEN[package] if f"{name}.".startswith(f"{bad}.")
     ] == []
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_layers_inside_a_package(package):
+    depth = {room: number for number, line in enumerate(LAYERS[package]) for room in line.split()}
+    upwards = []
+    for path in set((ROOT / package).rglob("*.py")) - {ROOT / package / "__init__.py"}:
+        room = path.relative_to(ROOT / package).with_suffix("").parts[0]
+        used = {name.split(".")[2] for name in imports(path) if name.startswith(f"shardset.{package}.")}
+        upwards += [(path.name, other) for other in used - {room} if depth[other] <= depth[room]]
+    assert upwards == []
+
+
+def test_the_job_engine_knows_no_kind_of_file():
+    used = {name for path in (ROOT / "converters/jobs").glob("*.py") for name in imports(path)}
+    assert {name.split(".")[2] for name in used if name.startswith("shardset.converters.")} == {"jobs", "extras"}
+
+
+def test_no_two_types_share_a_name():
+    names = Counter()
+    for path in (path for package in FORBIDDEN for path in (ROOT / package).rglob("*.py")):
+        names.update(re.findall(r"^(?:class )?([A-Z][a-z]\w*)(?: =|[(:])", path.read_text(encoding="utf-8"), re.M))
+    assert names["Store"] == 1 and [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.parametrize(

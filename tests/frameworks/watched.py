@@ -27,4 +27,6 @@ if __name__ == "__main__":
     toy.report = record
     runpy.run_path(sys.argv[0], run_name="__main__")
     if Path(sys.argv[0]).stem == "with_trainer":
-        os._exit(0)  # its ranks sometimes abort while the interpreter shuts down, after training has ended
+        # The Trainer keeps gloo's threads alive, and its last act is a collective. If one of them drops that tensor
+        # once Python is shutting down, asking for the GIL aborts the process. It happens without shardset too.
+        os._exit(0)
