@@ -1,4 +1,4 @@
-"""Store: a dataset opened for reading, with numpy alone."""
+"""Store: a dataset opened for reading, as numpy arrays."""
 
 import functools
 import hashlib
