@@ -91,7 +91,7 @@ def stack(tensors: Sequence[Any], output: Output, room: int = 0) -> torch.Tensor
     if first.dtype != TORCH_DTYPES[output.dtype] or first.ndim != axes + len(output.row) or first.requires_grad:
         return torch.stack(list(tensors))  # the caller has made it into something else
     shape = tuple(max(sizes) for sizes in zip(*shapes, strict=True))
-    shape = (*map(int, output.padded(shape[:axes], room)), *shape[axes:])
+    shape = (*map(int, output.padded(shape[:axes], room or None)), *shape[axes:])
     batch = pooled((len(tensors), *shape), output.dtype)
     if shapes == {shape}:
         return torch.stack(list(tensors), out=batch)

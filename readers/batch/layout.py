@@ -45,7 +45,7 @@ def _padded(output: Output, spans: Spans, batches: Bounds) -> Placement:
     shapes = np.empty((len(batches.sizes), 1 + len(spans.extent)), np.int64)
     shapes[:, 0] = batches.sizes
     rooms = output.padded(
-        list(map(batches.longest, spans.extent)), 0 if spans.room is None else batches.longest(spans.room)
+        list(map(batches.longest, spans.extent)), None if spans.room is None else batches.longest(spans.room)
     )
     for axis, room in enumerate(rooms):
         shapes[:, 1 + axis], rooms[axis] = room, batches.per_sample(room)

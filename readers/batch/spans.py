@@ -34,16 +34,19 @@ class Output:
     kind: str = "array"
     decode: Callable[[bytes], Any] = bytes
 
-    def padded(self, longest: Sequence[Any], room: Any = 0) -> list[Any]:
+    def padded(self, longest: Sequence[Any], room: Any = None) -> list[Any]:
         """The padded size of each axis, from its longest extent in a batch. Arrays stand for several batches.
 
         `room` is a least size for the first axis. A fixed size that was not asked for only stands in for an absent
         value, so a sample that its caller has cut stays cut.
         """
-        sizes = [size + fixed * (size == 0) for size, fixed in zip(longest, self.fixed, strict=True)]
-        if sizes:
-            least = np.maximum(sizes[0], np.maximum(room, self.fixed[0] * self.explicit))
-            sizes[0] = -(-least // self.multiple) * self.multiple
+        sizes = [size + fixed * (size == 0) if fixed else size for size, fixed in zip(longest, self.fixed, strict=True)]
+        if room is not None:
+            sizes[0] = np.maximum(sizes[0], room)
+        if self.explicit:
+            sizes[0] = np.maximum(sizes[0], self.fixed[0])
+        if sizes and self.multiple > 1:
+            sizes[0] = -(-sizes[0] // self.multiple) * self.multiple
         return sizes
 
 
