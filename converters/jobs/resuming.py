@@ -102,7 +102,7 @@ class WorkFolder:
         """A result's manifest goes first, so that half of one is never taken for the whole; and marks go last."""
         for path in sorted(self.path.iterdir(), key=Path.is_file):
             with suppress(OSError):
-                if path.name in keep or path.name == "lock":
+                if path.name in keep or path.name.startswith("lock"):
                     continue
                 (path if path.is_file() else path / MANIFEST).unlink(missing_ok=True)
                 shutil.rmtree(path, ignore_errors=True)

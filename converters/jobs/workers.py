@@ -62,7 +62,8 @@ class Workers:
 
     @contextmanager
     def _executor(self, calls: int) -> Iterator[Executor | None]:
-        fitting = cache_room() // WORKER_BYTES or usable_cpus()
+        room = cache_room()  # 0 where unknown
+        fitting = max(1, room // WORKER_BYTES) if room else usable_cpus()
         count = min(calls, self.count or min(self.per_core * usable_cpus(), fitting, MOST_BY_DEFAULT))
         if self.scheduler is not None:
             with _cluster(self.scheduler) as executor:

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ from support import legacy_files
 from support.conversions import refused, snapshot
 
 from shardset.converters import convert, verify
+from shardset.converters.jobs.workers import Workers
 from shardset.converters.kinds.npy_len import NpyLen
 from shardset.format import Store, UsageError
 
@@ -94,3 +96,18 @@ def test_dask_survives_a_worker_killed_in_the_middle_of_a_task(old, new, schedul
     convert(old, new, kind=Fatal(), scheduler=scheduler, **OPTIONS)
     assert killed.exists()
     assert snapshot(new) == unbroken(old)
+
+
+@pytest.mark.parametrize(("room", "threads"), [(300 << 20, 1), (1100 << 20, 2), (0, 4)])
+def test_the_default_workers_fit_a_small_container(monkeypatch, room, threads):
+    """Each call waits for as many others as there should be workers, so that all of those are seen."""
+    monkeypatch.setattr("shardset.converters.jobs.workers.cache_room", lambda: room)
+    monkeypatch.setattr("shardset.converters.jobs.workers.usable_cpus", lambda: 4)
+    together, seen = threading.Barrier(threads, timeout=60), set()
+
+    def call():
+        together.wait()
+        return threading.get_ident()
+
+    Workers(threads=True).run([call] * 16, lambda _, thread: seen.add(thread))
+    assert len(seen) == threads and (threading.get_ident() in seen) == (threads == 1)
