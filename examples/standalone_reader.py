@@ -23,11 +23,18 @@ def carrier(dtype):
     return np.dtype(f"<{dtype[0].lower()}{int(dtype[1:]) // 8}" if dtype[0] in "UI" else f"<u{WIDTHS.get(dtype, 1)}")
 
 
+def is_cached(manifest, file, end):
+    blobs, via = (link.is_symlink() and (link.parent / link.readlink()).parent.resolve() for link in (manifest, file))
+    shared = blobs and via == blobs and blobs.name == "blobs" and re.fullmatch("[0-9a-f]{64}", end.name)
+    store = shared and (blobs / "../../blobs" / end.name[:2]).resolve()
+    return blobs and end.parent in (blobs, manifest.resolve().parent, store)
+
+
 def read_file(root, entry):
     if not re.fullmatch(r"(shards|index|attachments)(/[\w-][\w.-]{0,254}){1,8}", entry["path"], re.ASCII):
         raise ValueError(f"{entry['path']!r} is not a safe path")
     path = (root / entry["path"]).resolve()
-    if not path.is_relative_to(root.resolve()) and path.parent != (root / "manifest.json").resolve().parent:
+    if not path.is_relative_to(root.resolve()) and not is_cached(root / "manifest.json", root / entry["path"], path):
         raise ValueError(f"{path} is outside the dataset")
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != entry["sha256"]:

@@ -1,16 +1,19 @@
 """Every call that differs between operating systems. Where one is missing, shardset loses speed, not function."""
 
 import ctypes
+import errno
 import functools
 import mmap
 import os
 import re
+import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_ssize_t, c_uint, c_void_p
 from io import FileIO
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -18,6 +21,39 @@ from .dtypes import Array, Ints
 
 LINUX = sys.platform == "linux"
 POSIX = os.name == "posix"
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+# Linux's numbers. Some builds of Python lack their names.
+_MADV_WILLNEED, _MADV_HUGEPAGE, _MADV_NOHUGEPAGE = 3, 14, 15
+# How file systems say that they don't do something. 524 is a kernel's internal code, which Lustre and NFS let out.
+_UNSUPPORTED = {
+    errno.EINVAL,
+    errno.ENOSYS,
+    errno.ENOTSUP,
+    errno.EOPNOTSUPP,
+    errno.EBADF,
+    errno.EPERM,
+    errno.EACCES,
+    524,
+}
+
+
+def _optional(otherwise: T) -> Callable[[Callable[P, R]], Callable[P, R | T]]:
+    """For a call that this Python, C library or kernel may lack or forbid."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R | T]:
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R | T:
+            try:
+                return function(*args, **kwargs)
+            except (AttributeError, ImportError, OSError, ValueError):
+                return otherwise
+
+        return call
+
+    return decorate
 
 
 @functools.cache
@@ -25,7 +61,6 @@ def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.argtypes, libc.mmap.restype = [c_void_p, c_size_t, c_int, c_int, c_int, c_int64], c_ssize_t
     libc.munmap.argtypes = [c_void_p, c_size_t]
-    libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
     return libc
 
 
@@ -50,13 +85,12 @@ def map_file(file: FileIO, size: int) -> Array:
     return np.asarray(_Map(address, size))
 
 
+@_optional(None)
 def fault_huge_pages(view: Array, huge: bool) -> None:
     """Whether a fault in a map should read and map megabytes at once."""
     if LINUX:
-        start = view.ctypes.data & -mmap.PAGESIZE
-        _libc().madvise(
-            start, view.ctypes.data + view.nbytes - start, mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE
-        )
+        start, stop = view.ctypes.data & -mmap.PAGESIZE, view.ctypes.data + view.nbytes
+        _libc().madvise(c_void_p(start), c_size_t(stop - start), _MADV_HUGEPAGE if huge else _MADV_NOHUGEPAGE)
 
 
 @functools.cache
@@ -68,14 +102,14 @@ def map_budget() -> int:
 @functools.cache
 def file_calls() -> Ints:
     """What compiled code needs of the system: the addresses of open, pread, close and madvise, and three constants."""
-    calls = [getattr(_libc(), name) for name in ("open", "pread", "close", "madvise")] if POSIX else _portable_calls()
+    calls = [getattr(_libc(), name, call) if POSIX else call for name, call in _portable_calls().items()]
     flags = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_BINARY", 0)
     addresses = [ctypes.cast(call, c_void_p).value for call in calls]
-    return np.array([*addresses, flags, getattr(mmap, "MADV_WILLNEED", 0), mmap.PAGESIZE], np.int64)
+    return np.array([*addresses, flags, _MADV_WILLNEED, mmap.PAGESIZE], np.int64)
 
 
 @functools.cache  # which also keeps the callbacks alive
-def _portable_calls() -> list[Any]:
+def _portable_calls() -> dict[str, Any]:
     def open_file(path: bytes, flags: int) -> int:
         with suppress(OSError):
             return os.open(path, flags)
@@ -87,14 +121,15 @@ def _portable_calls() -> list[Any]:
             return file.readinto((ctypes.c_char * size).from_address(address))
         return -1
 
-    return [
-        ctypes.CFUNCTYPE(c_int, c_char_p, c_int)(open_file),
-        ctypes.CFUNCTYPE(c_ssize_t, c_int, c_void_p, c_size_t, c_int64)(pread),
-        ctypes.CFUNCTYPE(None, c_int)(os.close),
-        ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_int)(lambda *_: None),
-    ]
+    return {
+        "open": ctypes.CFUNCTYPE(c_int, c_char_p, c_int)(open_file),
+        "pread": ctypes.CFUNCTYPE(c_ssize_t, c_int, c_void_p, c_size_t, c_int64)(pread),
+        "close": ctypes.CFUNCTYPE(None, c_int)(os.close),
+        "madvise": ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_int)(lambda *_: None),
+    }
 
 
+@_optional(0)
 def bytes_from_disk() -> int:
     """How much this thread has caused to be read from storage, as opposed to the page cache; 0 where unknown."""
     if not LINUX:
@@ -106,21 +141,22 @@ def bytes_from_disk() -> int:
 
 def cache_room() -> int:
     """Roughly how many bytes of files this process can keep cached; 0 where unknown."""
-    if not LINUX:
-        return 0
     room = [_number_in("/proc/meminfo", r"MemAvailable:\s*(\d+)") * 1024]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            limit = "memory.limit_in_bytes" if controllers else "memory.max"
-            for folder in (Path(group), *Path(group).parents) if controllers in ("", "memory") else ():
-                room.append(_number_in(f"/sys/fs/cgroup/{controllers}{folder}/{limit}") or room[0])
-    return min(room)
+    for controllers, group in re.findall(r"^\d+:(|memory):(/.*)", _text_of("/proc/self/cgroup"), re.MULTILINE):
+        limit = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            room.append(_number_in(f"/sys/fs/cgroup/{controllers}{folder}/{limit}"))
+    return min(filter(None, room), default=0)
 
 
 def usable_cpus() -> int:
     """The CPUs that this process may run on, within its container's quota."""
-    return min(len(os.sched_getaffinity(0)), _cpu_quota()) if LINUX else os.cpu_count() or 1
+    return min(_allowed_cpus() or os.cpu_count() or 1, _cpu_quota())
+
+
+@_optional(0)
+def _allowed_cpus() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 @functools.cache
@@ -130,6 +166,15 @@ def _cpu_quota() -> int:
     return -(-quota // period) if quota and period else sys.maxsize
 
 
+@_optional(None)
+def limit_thread_pools(library: str) -> None:
+    """Keep this thread, and no other, from starting a pool in the OpenMP and MKL that a loaded library uses."""
+    calls = ctypes.CDLL(library)
+    calls.omp_set_num_threads(1)
+    calls.MKL_Set_Num_Threads_Local(1)
+
+
+@_optional(None)
 def start_writeback(path: Path) -> None:
     """Let the disk start on a file's dirty pages now, so that the closing fsync has little left to wait for."""
     if LINUX:
@@ -137,18 +182,77 @@ def start_writeback(path: Path) -> None:
             _libc().sync_file_range(c_int(file.fileno()), c_int64(0), c_int64(0), c_uint(2))  # SYNC_FILE_RANGE_WRITE
 
 
+def sync_file(path: Path) -> None:
+    with open(path, "r+b") as file:
+        _sync(file.fileno())
+
+
 def sync_folder(path: Path) -> None:
     """Make a folder's entries durable. Windows can't open a folder, and journals renames itself."""
-    if POSIX:
+    with suppress(PermissionError):
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)
 
 
+def _sync(descriptor: int) -> None:
+    """A file system may be unable to sync. One that tries and fails has lost data."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+    _flush_drive(descriptor)
+
+
+@_optional(None)
+def _flush_drive(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache."""
+    import fcntl
+
+    fcntl.fcntl(descriptor, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009  (which only macOS has)
+
+
+@_optional(None)
+def try_flock(descriptor: int, shared: bool = False) -> bool | None:
+    """Lock an open file without waiting. False if another holds it, and None where files can't be locked."""
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX))
+    except BlockingIOError:
+        return False
+    return True
+
+
+def process_space() -> str:
+    """Equal for two processes only if each can tell the other by its number: on one machine, in one container."""
+    return f"{socket.gethostname()} {_text_of('/proc/sys/kernel/random/boot_id')} {_pid_namespace()}"
+
+
+@_optional("")
+def _pid_namespace() -> str:
+    return os.readlink("/proc/self/ns/pid")
+
+
+@_optional(False)
+def has_ended(pid: int) -> bool:
+    """Whether a process of this `process_space` is known to be gone."""
+    try:
+        if POSIX:  # on Windows, this would kill it
+            os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
+@_optional("")
+def _text_of(path: str) -> str:
+    return Path(path).read_text()
+
+
 def _number_in(path: str, pattern: str = r"^(\d+)") -> int:
-    with suppress(OSError):
-        if match := re.search(pattern, Path(path).read_text()):
-            return int(match[1])
-    return 0
+    match = re.search(pattern, _text_of(path))
+    return int(match[1]) if match else 0

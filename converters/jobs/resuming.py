@@ -12,7 +12,7 @@ from ...format import Store
 from ...format.errors import os_errors
 from ...format.spec.manifest import MANIFEST
 from ...format.system import sync_folder
-from ...format.write.staging import lock
+from ...format.write.locking import lock
 from .running import Call, Progress, run_calls
 from .workers import Workers
 

@@ -56,6 +56,17 @@ class Blueprint:
         content = shard_bytes(json.dumps(header), rows.tobytes(), 256 if loose else 8)
         return {"dtype": code, "count": rows.size, **self.add(folder, content)}
 
+    def download(self, repository: str, shared: str = "blobs") -> None:
+        """Move every file into a Hugging Face cache, two folders up, with the shards in its `shared` store."""
+        files, self.files = {MANIFEST: json.dumps(self.manifest).encode(), **self.files}, {}
+        for name, content in files.items():
+            assert isinstance(content, bytes)
+            digest = hashlib.sha256(content).hexdigest()
+            blob, onward = f"../../cache/{repository}/blobs/{digest}", f"{shared}/{digest[:2]}/{digest}"
+            self.files |= {name: Path("../" * name.count("/"), blob), blob: content}
+            if name.endswith(".safetensors"):
+                self.files |= {blob: Path("../..", onward), f"../../cache/{onward}": content}
+
     def save(self, root: Path) -> None:
         for name, content in {MANIFEST: json.dumps(self.manifest, indent=1).encode(), **self.files}.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ def empty_folder(path: StrPath) -> Path:
 
 
 def export(path: StrPath) -> dict[str, Any]:
-    """Fill a new folder with cases/, valid/, invalid/ and index.json, whose content is also returned."""
+    """Fill a new folder with cases/, valid/, invalid/, cache/ and index.json, whose content is also returned."""
     root, cases = empty_folder(path), load_cases()
     index: dict[str, Any] = {"valid": [], "invalid": []}
     with os_errors(root, "write there"):
@@ -31,6 +31,9 @@ def export(path: StrPath) -> dict[str, Any]:
             for layout in get_args(Layout):
                 index["valid"].append({"dataset": f"valid/{name}.{layout}", "case": f"cases/{name}.json"})
                 Blueprint(case, layout).save(root / index["valid"][-1]["dataset"])
+        index["valid"].append({"dataset": f"valid/{BASE_CASE}.downloaded", "case": f"cases/{BASE_CASE}.json"})
+        (dataset := Blueprint(cases[BASE_CASE])).download("downloaded")
+        dataset.save(root / index["valid"][-1]["dataset"])
         for rule, faults in FAULTS.items():
             for name, fault in faults.items():
                 index["invalid"].append({"dataset": f"invalid/{rule}.{name}", "rule": rule})

@@ -74,6 +74,11 @@ def _attachment(content: bytes | Path) -> Fault:
     return lambda dataset: dataset.files.update({dataset.manifest["attachments"][0]["path"]: content})
 
 
+def _manifest_not_linked(dataset: Blueprint) -> None:
+    dataset.download("copied")
+    del dataset.files[MANIFEST]
+
+
 def _parts(*runs: tuple[int, int]) -> Fault:
     return _top(parts=[{"name": "part", "start": start, "stop": stop} for start, stop in runs])
 
@@ -110,7 +115,11 @@ FAULTS: dict[str, dict[str, Fault]] = {
         "other-folder": _path("data/label.safetensors"),
         "hidden": _path("shards/.label"),
     },
-    "path-inside": {"link": _attachment(Path("../..", OUTSIDE))},
+    "path-inside": {
+        "link": _attachment(Path("../..", OUTSIDE)),
+        "blob-links-elsewhere": lambda dataset: dataset.download("elsewhere", shared="other"),
+        "manifest-not-linked": _manifest_not_linked,
+    },
     "file-present": {"missing": _damage(lambda old: None), "folder": _folder},
     "file-size": {"cut-short": _damage(lambda old: old[:-1]), "attachment": _attachment(b"hello!")},
     "file-checksum": {

@@ -13,6 +13,7 @@ from ..errors import Violation
 from .manifest import MANIFEST, MAX_COUNT, FieldEntry, Manifest, fixed_length, row_shape
 
 _SAFE_PATH = re.compile(r"(shards|index|attachments)(/[A-Za-z0-9_-][A-Za-z0-9._-]{0,254}){1,8}")
+_SHARED_BLOB = re.compile(r"[0-9a-f]{64}")
 Finding = tuple[str, str]
 
 
@@ -39,11 +40,27 @@ def locate(root: Path, path: str) -> str:
         file = os.path.join(file, name)
         linked = linked or os.path.islink(file)
     if linked:
-        # Download caches link every file, the manifest too, into one folder of blobs.
         target = Path(os.path.realpath(file))
-        if not target.is_relative_to(root.resolve()) and target.parent != (root / MANIFEST).resolve().parent:
+        if not target.is_relative_to(root.resolve()) and not _is_in_download_cache(root, Path(file), target):
             raise Violation("path-inside", file, f"is a link to {target}, outside the dataset. Copy the file instead.")
     return file
+
+
+def _is_in_download_cache(root: Path, file: Path, target: Path) -> bool:
+    """Such a cache links every file, the manifest too, into one folder of blobs. A blob may link on to a shared one."""
+    if not (root / MANIFEST).is_symlink():
+        return False
+    blobs = _folder_linked_to(root / MANIFEST)
+    if target.parent in (blobs, (root / MANIFEST).resolve().parent):
+        return True
+    shared = blobs.parent.parent / "blobs" / target.name[:2]
+    is_blob = blobs.name == "blobs" and file.is_symlink() and _folder_linked_to(file) == blobs
+    return is_blob and bool(_SHARED_BLOB.fullmatch(target.name)) and target.parent == Path(os.path.realpath(shared))
+
+
+def _folder_linked_to(link: Path) -> Path:
+    """The real folder of the name that a link holds, even if that name is a link again."""
+    return Path(os.path.realpath((link.parent / link.readlink()).parent))
 
 
 def _check_names(manifest: Manifest) -> Iterator[Finding]:

@@ -6,39 +6,17 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 
 from .. import system
 from ..errors import ShardsetError, StrPath, Violation, os_errors, raise_first
 from ..spec.manifest import MANIFEST, Attachment, Manifest, encode_manifest, read_manifest
 from ..spec.rules import check_manifest, locate
+from .locking import lock
 
 WORK = ".shardset-work"
-
-
-@contextmanager
-def lock(folder: Path) -> Iterator[None]:
-    """Hold a folder against other jobs. The system releases the lock of a killed process."""
-    import filelock  # slow to import, and readers never need it
-
-    held = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
-    with os_errors(folder, "write there"):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held.acquire()
-        except filelock.Timeout:
-            raise ShardsetError("another job is writing there. Wait for it to end.", folder.parent) from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            os.unlink(held.lock_file)
-        held.release()
-        with suppress(OSError):
-            folder.rmdir()
 
 
 def check_destination(path: StrPath, overwrite: bool) -> None:
@@ -63,11 +41,6 @@ def checksum(path: Path) -> str:
         while count := file.readinto(buffer):
             digest.update(buffer[:count])
     return digest.hexdigest()
-
-
-def _sync(path: Path) -> None:
-    with open(path, "r+b") as file:
-        os.fsync(file.fileno())
 
 
 def stored_name(folder: str, label: str, sha256: str, suffix: str) -> str:
@@ -123,7 +96,7 @@ class Stage:
 
     def seal(self, scratch: Path, folder: str, label: str, suffix: str) -> tuple[str, int, str]:
         """Make a finished file durable and name it. Returns its path in the dataset, size and checksum."""
-        synced = self._disk.submit(_sync, scratch)
+        synced = self._disk.submit(system.sync_file, scratch)
         sha256, size = checksum(scratch), scratch.stat().st_size
         synced.result()
         path = stored_name(folder, label, sha256, suffix)
@@ -138,7 +111,7 @@ class Stage:
             os.link(source.resolve(), staged)
         except OSError:
             shutil.copyfile(source, staged)
-            _sync(staged)
+            system.sync_file(staged)
 
     def attach(self, source: StrPath | bytes, name: str) -> Attachment:
         scratch, parsed = self.scratch(), PurePosixPath(name)
@@ -168,7 +141,7 @@ class Stage:
     def _replace(self, path: Path, content: bytes) -> None:
         scratch = self.scratch()
         scratch.write_bytes(content)
-        _sync(scratch)
+        system.sync_file(scratch)
         os.replace(scratch, path)
         system.sync_folder(path.parent)
 

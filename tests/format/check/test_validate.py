@@ -146,6 +146,35 @@ def test_a_download_cache_may_link_every_file_into_one_folder(tmp_path):
     assert set(rules(root)) == {"path-inside"}
 
 
+def relink(link, target):
+    """Move the file at the end of a link, and point the link there."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    link.resolve().rename(target)
+    link.unlink(missing_ok=True)
+    link.symlink_to(target)
+
+
+@pytest.mark.parametrize(
+    ("linked", "place", "valid"),
+    [
+        ("manifest's blob", f"cache/blobs/ab/{'ab' * 32}", True),
+        ("blob", f"cache/blobs/ab/{'ab' * 32}", True),
+        ("file", f"cache/blobs/ab/{'ab' * 32}", False),
+        ("blob", f"cache/blobs/cd/{'ab' * 32}", False),
+        ("blob", f"blobs/ab/{'ab' * 32}", False),
+        ("blob", f"cache/other/blobs/{'ab' * 32}", False),
+        ("blob", "cache/blobs/to/token", False),
+        ("blob", "cache/token", False),
+    ],
+)
+def test_a_blob_may_link_on_to_the_caches_shared_store_and_nowhere_else(tmp_path, linked, place, valid):
+    (dataset := Blueprint(load_cases()["mixed"])).download("repository")
+    dataset.save(root := tmp_path / "snapshots/main")
+    file = root / "manifest.json" if linked == "manifest's blob" else next(root.glob("shards/*"))
+    relink(file if linked == "file" else file.parent / file.readlink(), tmp_path / place)
+    assert rules(root) == ([] if valid else ["path-inside"])
+
+
 def test_a_linked_folder_may_not_lead_outside(tmp_path):
     root = faulty(tmp_path / "set")
     (root / "shards").symlink_to(shutil.move(root / "shards", root / "moved"))

@@ -1,5 +1,6 @@
 """The exported datasets, against the validator, Store, the example reader and the JSON Schema."""
 
+import itertools
 import json
 from typing import get_args
 
@@ -36,8 +37,7 @@ def kit(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("layout", get_args(Layout))
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "layout"), [*itertools.product(CASES, get_args(Layout)), ("mixed", "downloaded")])
 def test_every_reader_gets_the_case_from_a_valid_dataset(kit, name, layout):
     case, path = CASES[name], kit / f"valid/{name}.{layout}"
     assert judge(case, path) == []
@@ -48,7 +48,7 @@ def test_every_reader_gets_the_case_from_a_valid_dataset(kit, name, layout):
     assert_same(found, {key: wanted[key] for key in ("fields", "items", "parts", "attachments", "metadata")})
 
 
-@pytest.mark.parametrize("layout", get_args(Layout))
+@pytest.mark.parametrize("layout", [*get_args(Layout), "downloaded"])
 def test_another_writers_layout_can_be_merged(kit, tmp_path, layout):
     merge([kit / f"valid/mixed.{layout}"], tmp_path)
     assert judge(CASES["mixed"], tmp_path) == []
