@@ -21,16 +21,29 @@ _sources: dict[str, str] = {}  # a digest of each file that has compiled code
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    """numba's own key notices edits only in a function's own file, not in what it calls or the constants it imports."""
+    """Any error here, such as a full quota or a file cut short, only means compiling without the cache."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:
+            with suppress(Exception):
+                self.flush()  # so that the new code can be saved
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*arguments)
 
     def _index_key(self, *arguments: Any) -> Any:
+        """numba notices edits only in a function's own file, not in what it calls or the numbers that it imports."""
         return super()._index_key(*arguments), tuple(sorted(_sources.values()))
 
 
 def compiled(function: Function) -> Function:
     """Serial machine code that runs without the GIL. numba's own threads would not survive a fork."""
     dispatcher = numba.njit(nogil=True, error_model="numpy")(_noted(function))
-    with suppress(RuntimeError):  # there is no writable folder for the cache
+    with suppress(Exception):  # there may be no writable folder for the cache
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 

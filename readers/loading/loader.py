@@ -75,9 +75,7 @@ class Loader(Sampling):
             for batches, event, cursors, fillers in groups:
                 batches.reverse()  # popping them leaves the loop with the only reference, so their buffers are reused
                 for cursor, filler in zip(cursors, fillers, strict=True):
-                    if event is not None:
-                        transfer.receive(batches[-1], event)
-                    yield batches.pop(), cursor, filler
+                    yield transfer.receive(batches.pop(), event), cursor, filler
 
     def _plans(self, schedule: Iterator[Steps], transfer: Transfer) -> Iterator[list[Callable[[], Group]]]:
         # Blocks are meant for the kernel's read-ahead. An unshuffled order may still be scattered by its batching.

@@ -7,6 +7,10 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
+import torch
+
+from ...format import system
+
 T = TypeVar("T")
 Work = Callable[[], T]
 _NAME = "shardset-loader"
@@ -29,7 +33,7 @@ def prefetched(plans: Iterator[list[Work[T]]], threads: int, depth: int) -> Gene
 class _Pipeline(Generic[T]):
     def __init__(self, plans: Iterator[list[Work[T]]], threads: int, depth: int) -> None:
         self._plans, self._depth = plans, depth
-        self._planner, self._workers = ThreadPoolExecutor(1, _NAME), ThreadPoolExecutor(threads, _NAME)
+        self._planner, self._workers = (ThreadPoolExecutor(count, _NAME, _work_alone) for count in (1, threads))
         self._waiting = deque(next(plans, ()))  # planned here, so that the first batch has no thread to wait for
         self._running: deque[tuple[Future[T], Work[T]]] = deque()
         self._upcoming: Future[list[Work[T]] | None] | None = None
@@ -70,6 +74,12 @@ class _Pipeline(Generic[T]):
         wait = not threading.current_thread().name.startswith(_NAME)
         for pool in (self._planner, self._workers):
             pool.shutdown(wait, cancel_futures=True)
+
+
+def _work_alone() -> None:
+    """Each thread would start a pool of its own for torch's operations. `set_num_threads` would reach others too."""
+    torch.get_num_threads()  # torch sets a thread up on its first call, which would undo the limit
+    system.limit_thread_pools(torch._C.__file__)
 
 
 def _run_now(task: Work[T]) -> Future[T]:

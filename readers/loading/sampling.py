@@ -189,13 +189,15 @@ class Sampling:
         return not schedule.even and next(schedule.steps(self._cursor, self._cursor.epoch + 1), None) is None
 
     def _check_ranks_agree(self) -> None:
-        if self._schedule().world > 1:
-            ours = self._fingerprint()
-            if changes := _changes(first_announced(ours), ours, "{} is {!r} on another rank and {!r} on this one"):
-                raise UsageError(
-                    f"The ranks would not divide one order among them: {changes}. Give all ranks the same reader and "
-                    "seed, or pass rank=0, world_size=1 for data that is this rank's own."
-                )
+        if self._schedule().world == 1:
+            return
+        if changes := _changes(
+            *first_announced(self._fingerprint()), "{} is {!r} on another rank and {!r} on this one"
+        ):
+            raise UsageError(
+                f"The ranks would not divide one order among them: {changes}. Give all ranks the same reader and "
+                "seed, or pass rank=0, world_size=1 for data that is this rank's own."
+            )
 
     def _end(self) -> int | None:
         return None if self.epochs is None else (self._cursor.epoch // self.epochs + 1) * self.epochs

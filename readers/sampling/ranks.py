@@ -1,13 +1,17 @@
 """This process's place in a distributed job."""
 
+import functools
+import hashlib
 import json
+import logging
 import os
-from contextlib import suppress
 from typing import Any
 
 import torch.distributed as dist
 
 from ...format import UsageError, system
+
+_MOST_ANNOUNCED = 2**20
 
 
 def rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -23,18 +27,30 @@ def rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return 0, 1
 
 
-def first_announced(value: Any) -> Any:
-    """Announce this rank's next distinct JSON value, and return that of the rank which got so far first.
+def first_announced(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Announce this rank's next distinct settings. Returns those of the rank that got so far first, and these.
 
-    It goes through the job's key-value store, since a collective would hang where only some ranks take part.
+    They go through the job's key-value store, since a collective would hang where only some ranks take part. That store
+    drops the connection, which the job needs, on a long key or value. So keys hold a digest, and so do huge settings.
     """
-    text, store = json.dumps(value), dist.distributed_c10d._get_default_store()
+    text = json.dumps(settings)
+    digest = hashlib.sha256(text.encode()).hexdigest()[:32]
+    if len(text) > _MOST_ANNOUNCED:
+        text = json.dumps({"the digest of the settings": digest})
     job = f"shardset/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}"  # torchrun keeps the store when it restarts ranks
-    turns = f"{job}/rank {dist.get_rank()}"
-    with suppress(dist.DistError):  # rank 0 may have finished, and taken the store with it
-        turn = store.add(f"{turns}/{text}", 0) or store.add(f"{turns}/{text}", store.add(turns, 1))
-        return json.loads(store.compare_set(f"{job}/turn {turn}", "", text))
-    return value
+    try:
+        store, turns = dist.distributed_c10d._get_default_store(), f"{job}/rank {dist.get_rank()}"
+        turn = store.add(f"{turns}/{digest}", 0) or store.add(f"{turns}/{digest}", store.add(turns, 1))
+        return json.loads(store.compare_set(f"{job}/turn {turn}", "", text)), json.loads(text)
+    except Exception as error:  # MPI has no store, and rank 0 may have finished and taken it along
+        _warn_once(type(error).__name__)
+        return settings, settings
+
+
+@functools.cache
+def _warn_once(cause: str) -> None:
+    message = "The ranks can't compare their loaders' settings (%s). Give all of them the same reader and seed."
+    logging.getLogger("shardset").warning(message, cause)
 
 
 def own_cpus() -> int:

@@ -46,6 +46,19 @@ def test_ranks_with_different_orders_are_refused(reader, differing):
             items_of(loader)
 
 
+def test_a_mix_of_many_sources_is_compared_and_leaves_the_job_able_to_make_groups(reader):
+    mix = Mix([reader] * 200, [1] * 200, 8)
+    items_of(Loader(mix, 2))
+    dist.barrier(dist.new_group([0, 1]))
+    loader = Loader(mix, 2, seed=1 + dist.get_rank())
+    if dist.get_rank() == 0:
+        items_of(loader)
+    dist.barrier()
+    if dist.get_rank() == 1:
+        with pytest.raises(UsageError, match="seed is 1 on another rank"):
+            items_of(loader)
+
+
 def test_one_rank_may_look_at_data_alone(reader):
     if dist.get_rank() == 0:
         items_of(Loader(reader, 3))

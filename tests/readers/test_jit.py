@@ -39,3 +39,17 @@ def test_an_edit_to_a_called_function_or_an_imported_number_is_noticed(run, tmp_
     assert run() == "21 compiled"
     (tmp_path / "numbers_used.py").write_text("FACTOR = 3")
     assert run() == "31 compiled"
+
+
+@pytest.mark.parametrize("suffix", [".nbi", ".nbc"])
+def test_a_damaged_cache_is_replaced(run, tmp_path, suffix):
+    run()
+    [path] = tmp_path.glob(f"cache/*/*{suffix}")
+    path.write_bytes(path.read_bytes()[:40])
+    assert [run(), run()] == ["20 compiled", "20 cached"]
+
+
+def test_a_full_quota_means_compiling_each_time(run, tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))\n"
+    (tmp_path / "outer.py").write_text(limit + FILES["outer.py"])
+    assert [run(), run()] == ["20 compiled", "20 compiled"]

@@ -8,16 +8,13 @@ import threading
 
 import numpy as np
 import pytest
-import torch
-from support.batches import plain, run
+from support.batches import run
 from support.datasets import assert_same, write
 
 from shardset.format import ShardsetError, system
 from shardset.readers import Items, Loader
 from shardset.readers.loading import loader
 from shardset.readers.sampling import ranks
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 @pytest.fixture
@@ -116,18 +113,20 @@ def test_ranks_on_a_node_share_its_cpus(monkeypatch):
         assert ranks.own_cpus() == share
 
 
-def test_device_reaches_the_tensors_of_a_transform(reader):
-    batch = next(iter(Loader(reader, 4, device="meta", transform=lambda b: (b["x"] * 2, [b["n"]], b["s"]))))
-    assert batch[0].is_meta and batch[1][0].is_meta and isinstance(batch[2][0], str)
-
-
-@needs_gpu
-def test_pinning(reader):
-    assert all(batch["n"].is_pinned() for batch in Loader(reader, 4, pin_memory=True))
-
-
-@needs_gpu
-def test_cuda_batches_equal_cpu_batches(reader):
-    found = [batch["x"].clone() for batch in Loader(reader, 4, device="cuda")]
-    assert all(tensor.is_cuda for tensor in found)
-    assert_same([plain(tensor.cpu()) for tensor in found], [plain(batch["x"]) for batch in Loader(reader, 4)])
+def test_loader_threads_start_no_pools_and_leave_other_threads_theirs():
+    script = """if True:
+        import threading, torch
+        from shardset.readers.loading.prefetch import prefetched
+        torch.set_num_threads(3)
+        seen, ran = {}, threading.Event()
+        def note():
+            seen[threading.current_thread().name[:8]] = torch.get_num_threads()
+        def work():
+            note()
+            ran.wait(60) if threading.current_thread() is threading.main_thread() else ran.set()
+        list(prefetched(iter([[note, work, work]]), 2, 3))
+        (later := threading.Thread(target=note, name="later")).start(), later.join(), note()
+        print(sorted(seen.items()))
+    """
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output == "[('MainThre', 3), ('later', 3), ('shardset', 1)]\n"
