@@ -75,7 +75,7 @@ def bits(dtype: DType) -> DType:
 
 
 def cast(array: Array, dtype: DType) -> Array:
-    """`array` as `dtype`. A float target may round; any other change of a value is an error."""
+    """`array` as `dtype`. Floats may round to another float type; any other change of a value is an error."""
     if array.dtype == dtype:
         return array
     if array.dtype.kind == "c" and dtype.kind != "c":
@@ -87,6 +87,12 @@ def cast(array: Array, dtype: DType) -> Array:
             lost = (result.astype(array.dtype) != array) | ((result < 0) != (array < 0))
             if is_integer(dtype) and array.dtype.kind not in "iub":
                 lost |= array.astype(np.float64) >= float(_RANGES[dtype][1] + 1)
+        elif is_integer(array.dtype):
+            # As float64, the rounded values are exact, but the integers may not be: hence the way back.
+            wide = result.real.astype(np.float64)
+            lost = (
+                ~(wide < float(np.iinfo(array.dtype).max + 1)) | (wide != array) | (wide.astype(array.dtype) != array)
+            )
         else:
             lost = ~np.isfinite(result)
             if lost.any():

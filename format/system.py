@@ -166,10 +166,13 @@ def _cpu_quota() -> int:
     return -(-quota // period) if quota and period else sys.maxsize
 
 
+_loaded = functools.cache(ctypes.CDLL)
+
+
 @_optional(None)
 def limit_thread_pools(library: str) -> None:
     """Keep this thread, and no other, from starting a pool in the OpenMP and MKL that a loaded library uses."""
-    calls = ctypes.CDLL(library)
+    calls = _loaded(library)
     calls.omp_set_num_threads(1)
     calls.MKL_Set_Num_Threads_Local(1)
 

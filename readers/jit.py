@@ -41,7 +41,10 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 
 def compiled(function: Function) -> Function:
-    """Serial machine code that runs without the GIL. numba's own threads would not survive a fork."""
+    """Serial machine code that runs without the GIL. numba's own threads would not survive a fork.
+
+    It should fill arrays, not return them: numba runs Python to wrap one, and turns a Ctrl-C there into a SystemError.
+    """
     dispatcher = numba.njit(nogil=True, error_model="numpy")(_noted(function))
     with suppress(Exception):  # there may be no writable folder for the cache
         dispatcher._cache = _Cache(function)

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..format import Part, UsageError
 from ..format.errors import suggest
 
@@ -15,8 +17,21 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return operator.index(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    """Any text would count as True, even "no"."""
+    if not isinstance(value, bool | np.bool_):
+        raise UsageError(f"{name} is True or False, not {value!r}.")
+    return bool(value)
+
+
+def function_or_none(name: str, value: Any) -> Any:
+    if value is not None and not callable(value):
+        raise UsageError(f"{name} must be a function, not {value!r:.80}.")
+    return value
+
+
 def one_of(name: str, value: Any, choices: Sequence[str]) -> None:
-    if value not in choices:
+    if not isinstance(value, str) or value not in choices:
         raise UsageError(f"There is no {name}={value!r}.{suggest(value, choices)}")
 
 
@@ -24,13 +39,13 @@ def known(option: str, names: Iterable[Any], choices: Iterable[str]) -> None:
     """Refuse an option that names something that is not there, since it would silently do nothing."""
     choices = dict.fromkeys(choices)
     for name in names:
-        if name not in choices:
+        if not isinstance(name, str) or name not in choices:
             raise UsageError(f"{option}= names {name!r}, which is not there.{suggest(name, choices)}")
 
 
 def listed(value: Any) -> list[Any]:
     """Options that take a list of names also take one name."""
-    return [value] if isinstance(value, str | int | Part) else list(value)
+    return [value] if isinstance(value, str | Part) or not np.iterable(value) else list(value)
 
 
 def refuse_unknown(instance: object, unknown: Mapping[str, Any]) -> None:

@@ -7,18 +7,30 @@ import torch
 
 from ..format import Part, Store, UsageError
 from ..format.errors import StrPath
+from ..format.read.origin import is_split
 from .kinds.crops import Crops
 from .kinds.items import Items
 from .kinds.rows import Rows
 from .kinds.windows import Windows
-from .options import listed
+from .options import flag, listed
 from .store_reader import as_store
+from .view import View
 
 StoreOrPath = StrPath | Store
 
 
 class _IndexedItems(Items):
     plain_samples = True
+
+
+class _Rows(Rows):
+    """A row of activations is one vector, whatever shape the items have. Token ids beside them stay as they are."""
+
+    def _views(self) -> dict[str, View]:
+        are_vectors = {
+            name: name == "activations" or field.dtype.kind not in "iub" for name, field in self.fields.items()
+        }
+        return {name: (View.of_vectors if are_vectors[name] else View.of)(field) for name, field in self.fields.items()}
 
 
 class _LegacyWindows(Windows):
@@ -31,7 +43,10 @@ class _LegacyWindows(Windows):
 
 def activations(path: StoreOrPath, **options: Any) -> Rows:
     """For CustomFeatureDataset and SDActivationsStore: a bare tensor [B, D]."""
-    return Rows(path, **_with(options, fields="activations", bare=not options.get("extras")))
+    store = as_store(path)
+    arrays = [name for name, field in store.fields.items() if field.kind == "array" and field.shape]
+    options = _with(options, fields=arrays if len(arrays) == 1 else "activations")
+    return _Rows(store, **_with(options, bare=not options.get("extras") and len(listed(options["fields"])) == 1))
 
 
 def indexed(path: StoreOrPath, **options: Any) -> Items:
@@ -83,7 +98,7 @@ def dpo(
     store = as_store(path)
     dtype = {"chosen": torch.int64, "rejected": torch.int64, "chosen_mask": torch.bool, "rejected_mask": torch.bool}
     options = _with(options, fields=list(dtype), dtype=dtype)
-    if not ("split_after" in store.metadata if pairs is None else pairs):
+    if not (is_split(store) if pairs is None else flag("pairs", pairs)):
         return Windows(store, max_len, step=step_size, **options)
     if step_size not in (None, max_len):
         raise UsageError(f"holds whole pairs, so step_size={step_size} means nothing. Leave it out.", store.path)
@@ -99,7 +114,7 @@ def ppo(path: StoreOrPath, max_len: int, step_size: int | None = None, **options
 
 def repr_crops(path: StoreOrPath, batch_len: int, **options: Any) -> Crops:
     """For ReprDataset: a bare tensor [B, T, D]."""
-    return Crops(path, batch_len, **_with(options, fields="features", bare=not options.get("extras")))
+    return Crops(path, batch_len, **_with(options, fields="features", axis=0, bare=not options.get("extras")))
 
 
 def _with(options: dict[str, Any], **preset: Any) -> dict[str, Any]:

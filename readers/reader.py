@@ -85,15 +85,10 @@ class Reader(Dataset[Any], ABC):
         if isinstance(samples[0], collating.Collated):
             return samples[0].batch
         if self.bare:
-            [(key, output)] = self.outputs.items()
-            tensors = isinstance(samples[0], torch.Tensor)
-            return (
-                collating.stack(samples, output)
-                if tensors
-                else collating.collate(key, output, [{key: s} for s in samples])
-            )
-        keys = [*self.outputs, *samples[0]] if self.plain_samples else samples[0]
-        return {key: collating.collate(key, self.outputs.get(key), samples) for key in dict.fromkeys(keys)}
+            [key] = self.outputs
+            return collating.collate(self.outputs, [{key: sample} for sample in samples], [key])[key]
+        keys = [*(self.outputs if self.plain_samples else ()), *(key for sample in samples for key in sample)]
+        return collating.collate(self.outputs, samples, dict.fromkeys(keys))
 
     def plan(
         self, samples: Ints, bounds: Ints, epoch: Epoch, scattered: bool | None = None, strict: bool = True
@@ -109,13 +104,17 @@ class Reader(Dataset[Any], ABC):
     def unwrap(self, batch: Tensors) -> Any:
         return next(iter(batch.values())) if self.bare else batch
 
+    def size_in(self, epoch: Epoch) -> int:
+        """The samples of an epoch. A resumed one may differ from the reader's own."""
+        return len(self)
+
     def bare_epoch(self) -> Epoch:
         """The epoch for indices that don't carry one."""
         return Epoch()
 
     def _request(self, index: Any) -> tuple[Ints, Epoch]:
-        count = len(self)
-        epoch = Epoch(index.seed, index.epoch) if isinstance(index, Indices) else self.bare_epoch()
+        epoch = index.drawn_in if isinstance(index, Indices) else self.bare_epoch()
+        count = self.size_in(epoch)
         if isinstance(index, list) and index and isinstance(index[0], Indices):
             raise UsageError("A shardset Sampler yields whole batches: give its DataLoader batch_size=None.")
         samples = np.arange(*index.indices(count)) if isinstance(index, slice) else np.asarray(index)

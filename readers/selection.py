@@ -71,10 +71,15 @@ def select(store: Store, parts: Any, items: Any) -> Selection:
     if parts is None and isinstance(items, range) and items.step == 1 and 0 <= items.start <= items.stop <= len(store):
         return Selection(np.array([items.start]), np.array([items.stop]))
     numbers = np.asarray(items)
-    if numbers.dtype == bool and numbers.shape == (len(store),):
+    if is_filter := numbers.dtype == bool and numbers.shape == (len(store),):
         numbers = np.flatnonzero(numbers)
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
         raise UsageError(f"items= takes item numbers, a range, a slice or a bool for each item, not {items!r:.80}.")
+    if len(numbers) == len(store) > 2 and numbers.max() == 1 and numbers.min() >= 0 and not is_filter:
+        raise UsageError(
+            "items= has a 0 or a 1 for each item. If that is a filter, pass it as bools: items == 1. If those are item "
+            "numbers, read items 0 and 1 with items=[0, 1], and repeat them with a Mix."
+        )
     if (outside := (numbers < 0) | (numbers >= len(store))).any():
         raise UsageError(f"items= names item {numbers[outside][0]:,}, but there are {len(store):,}.", store.path)
     if parts is not None:
@@ -90,11 +95,11 @@ def part_numbers(store: Store, parts: Any) -> list[int]:
     for part in listed(parts):
         if isinstance(part, Part) and part in store.parts:
             numbers.append(store.parts.index(part))
-        elif isinstance(part, int | np.integer) and 0 <= part < len(store.parts):
+        elif isinstance(part, int | np.integer) and not isinstance(part, bool) and 0 <= part < len(store.parts):
             numbers.append(int(part))
         else:
             if not isinstance(part, str) or part not in by_name:
-                known("parts", [str(part)], by_name)
+                known("parts", [part], by_name)
             numbers += by_name[str(part)]
     return numbers
 

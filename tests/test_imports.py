@@ -30,12 +30,14 @@ LAYERS = {
     ],
     "readers": [
         "presets loading",
+        "state",
         "kinds",
         "store_reader",
-        "reader selection",
+        "splitting",
+        "reader selection view",
         "batch",
         "gather sampling",
-        "jit options ragged",
+        "jit options ragged threads",
     ],
 }
 

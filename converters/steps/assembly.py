@@ -30,7 +30,7 @@ def assemble(
         metadata = {**metadata, "unsplit": True}  # tells readers that items are files, not documents
     merged = work.scratch() if recut else path
     try:
-        merge(stores, merged, parts=parts, attachments=attachments, metadata=metadata, overwrite=overwrite)
+        merge(stores, merged, parts=parts, attachments=attachments, metadata=metadata, overwrite=overwrite, as_one=True)
     except ShardsetError as error:
         _blame_sources(error, tasks, stores)
         raise

@@ -207,6 +207,7 @@ FAULTS: dict[str, dict[str, Fault]] = {
         "nan": _column("tags", "values", "U8", b"[NaN]" + b"[]" + b'{"k": 1}'),
     },
     "part-range": {"past-the-end": _parts((0, 4)), "overlap": _parts((0, 2), (1, 3)), "backwards": _parts((2, 1))},
+    "addition-order": {"first": _top(additions=[0]), "falling": _top(additions=[2, 1]), "end": _top(additions=[3])},
     "attachment-name": {
         "empty": lambda dataset: dataset.manifest["attachments"][0].update(name=""),
         "repeated": lambda dataset: dataset.manifest["attachments"].append(dataset.manifest["attachments"][0]),

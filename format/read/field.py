@@ -1,6 +1,8 @@
 """A stored field: its schema, its columns, and the checked way from an item's number to its rows and shape."""
 
 import functools
+import hashlib
+import json
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -56,6 +58,12 @@ class Field:
             found += f", but {len(self.values):,} elements."
             raise Violation("offsets-ends", self.offsets.file_at(0), found, field=self.name)
         return last
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Names the stored content, whatever the field is called and wherever the dataset lies."""
+        sums = [(role, [shard.sha256 for shard in shards]) for role, _, shards in self.entry.columns()]
+        return hashlib.sha256(json.dumps([self.items, self.describe(), sums]).encode()).hexdigest()[:16]
 
     def spans(self, items: Ints, take: Take) -> tuple[Ints, Ints]:
         """The first row and the length of each of some items."""

@@ -80,11 +80,17 @@ class Store:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Names the stored content, wherever the dataset is copied or moved."""
-        sums = [shard.sha256 for field in self.manifest.fields for *_, shards in field.columns() for shard in shards]
-        return hashlib.sha256(f"{len(self)} {''.join(sums)}".encode()).hexdigest()[:16]
+        return ["", *self.fingerprints()][-1]
+
+    def fingerprints(self) -> Iterator[str]:
+        """The fingerprint that the dataset would have with only its first field, its first two, and so on."""
+        running = hashlib.sha256(f"{len(self)} ".encode())
+        for field in self.manifest.fields:
+            running.update("".join(shard.sha256 for *_, shards in field.columns() for shard in shards).encode())
+            yield running.hexdigest()[:16]
 
     def field(self, name: str) -> Field:
-        if name not in self.fields:
+        if not isinstance(name, str) or name not in self.fields:
             raise UsageError(f"there is no field {name!r}.{suggest(name, self.fields)}", self.path)
         return self.fields[name]
 

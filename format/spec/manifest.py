@@ -94,6 +94,8 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     parts: tuple[Part, ...] = ()
     attachments: tuple[Attachment, ...] = ()
     metadata: dict[str, Any] = {}
+    additions: tuple[Count, ...] = ()
+    joined_metadata: tuple[str, ...] = ()
 
     def files(self) -> dict[str, Shard | Attachment]:
         """Every file of the dataset but the manifest, by path."""
@@ -169,7 +171,7 @@ def _why_not_a_dataset(root: Path) -> str:
     return f"is not a dataset: it has no {MANIFEST}. If a conversion was interrupted, run it again."
 
 
-def encode_manifest(manifest: Manifest, where: Path) -> bytes:
+def encode_manifest(manifest: Manifest | dict[str, Any], where: Path) -> bytes:
     text = msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
     if len(text) > MAX_MANIFEST_BYTES:
         raise ShardsetError(

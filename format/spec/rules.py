@@ -1,5 +1,6 @@
 """The rules of SPEC.md that the manifest alone can break. Store and the validator both run them."""
 
+import itertools
 import json
 import math
 import os
@@ -19,7 +20,7 @@ Finding = tuple[str, str]
 
 def check_manifest(root: Path, manifest: Manifest) -> Iterator[Violation]:
     """Rules about single files are left for when the file is opened, so that opening a dataset stays cheap."""
-    for rule, found in (*_check_names(manifest), *_check_parts(manifest)):
+    for rule, found in (*_check_names(manifest), *_check_parts(manifest), *_check_additions(manifest)):
         yield Violation(rule, root / MANIFEST, found)
     for field in manifest.fields:
         yield from check_field(root, field, manifest.items)
@@ -77,6 +78,12 @@ def _check_parts(manifest: Manifest) -> Iterator[Finding]:
             found = f"part {part.name!r} runs from {part.start:,} to {part.stop:,}"
             yield "part-range", f"{found}, but only items {end:,} to {manifest.items:,} are left for it."
         end = max(end, min(part.stop, manifest.items))
+
+
+def _check_additions(manifest: Manifest) -> Iterator[Finding]:
+    for before, start in itertools.pairwise([0, *manifest.additions]):
+        if not before < start < manifest.items:
+            yield "addition-order", f"has an addition at item {start:,}, after {before:,} and of {manifest.items:,}."
 
 
 def _check_schema(field: FieldEntry, items: int) -> Iterator[Finding]:

@@ -49,16 +49,17 @@ def distinct(records: Ints) -> Ints:
     return records[:1] if records.strides[0] == 0 else records
 
 
-def commit(
+def described(
     stage: Stage,
     items: int,
     drafts: Iterable[Draft],
     parts: Iterable[Part],
     attachments: Iterable[Attachment],
     metadata: Mapping[str, Any],
-) -> None:
+) -> Manifest:
+    """Write the index, and return the manifest that is then ready to be committed."""
     fields = tuple(_settle(stage, draft) for draft in drafts)
-    stage.commit(Manifest("shardset", 1, items, fields, tuple(parts), tuple(attachments), dict(metadata)))
+    return Manifest("shardset", 1, items, fields, tuple(parts), tuple(attachments), dict(metadata))
 
 
 def _settle(stage: Stage, draft: Draft) -> FieldEntry:

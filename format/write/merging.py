@@ -15,11 +15,12 @@ from ..errors import BadValue, ShardsetError, StrPath, UsageError, located, os_e
 from ..read.field import Field, take_run
 from ..read.store import Store
 from ..spec.header import data_start, open_listed
-from ..spec.manifest import MAX_FIELDS, Attachment, Part, Shard, Shards
+from ..spec.manifest import MAX_FIELDS, Attachment, Part, Shard, Shards, read_manifest
 from . import index
 from .recorder import FieldRecorder
 from .shards import SHARD_SIZE, SUFFIX, shard_label
 from .staging import Stage, stored_name
+from .unknown_keys import is_same, with_unknown_keys
 from .value_types import ValueType, unify
 from .writer import plain_metadata
 
@@ -32,27 +33,34 @@ def merge(
     metadata: Mapping[str, Any] | None = None,
     attachments: Mapping[str, StrPath | bytes] | None = None,
     parts: Iterable[Part] | None = None,
+    as_one: bool = False,
 ) -> None:
     """Join datasets, in order. A field that only some have is absent from the others' items.
 
     `metadata` and `parts` replace the sources' own, and `attachments` adds to theirs. Otherwise nothing is dropped: a
     metadata key on which sources differ gets a list of their values, and where attachments of one name differ, the
-    later ones are called "<source's number>/<name>".
+    later ones are called "<source's number>/<name>". The result records where each source begins, so that a reader's
+    `split` treats each by itself, unless they are merged `as_one`.
     """
     if isinstance(sources, str | os.PathLike | Store):
         raise UsageError(f"merge takes a list of datasets, not the one {sources!r}.")
     with Stage(path, overwrite) as stage, os_errors(path, "write the dataset"):
         # Opened under the lock, so that appending to a dataset can't undo another job's append.
         stores = [source if isinstance(source, Store) else Store(source) for source in sources]
+        _require_current(stores, stage.root)
         names = dict.fromkeys(name for store in stores for name in store.fields)
         if len(names) > MAX_FIELDS:
             raise ShardsetError(f"the datasets have {len(names):,} fields in all; the limit is {MAX_FIELDS:,}.", path)
         drafts = [_join(stage, name, stores) for name in names]
         attached = _link_attachments(stage, stores)
         attached |= {name: stage.attach(source, name) for name, source in (attachments or {}).items()}
-        parts = _shifted_parts(stores) if parts is None else parts
-        metadata = _joined_metadata(stores) if metadata is None else plain_metadata(metadata)
-        index.commit(stage, sum(map(len, stores)), drafts, parts, attached.values(), metadata)
+        metadata, joined = _joined_metadata(stores) if metadata is None else (plain_metadata(metadata), ())
+        all_parts = _shifted_parts(stores) if parts is None else parts
+        manifest = index.described(stage, sum(map(len, stores)), drafts, all_parts, attached.values(), metadata)
+        manifest = msgspec.structs.replace(
+            manifest, additions=() if as_one else _additions(stores), joined_metadata=joined
+        )
+        stage.commit(manifest, with_unknown_keys(manifest, stores, same_parts=parts is None))
 
 
 def resplit(
@@ -69,13 +77,25 @@ def resplit(
     if lengths.keys() != store.fields.keys():
         raise UsageError(f"resplit needs lengths for {list(store.fields)}, not for {list(lengths)}.", store.path)
     with Stage(path, overwrite) as stage, os_errors(path, "write the dataset"):
+        _require_current([store], stage.root)
         cuts = {name: _recut(stage, field, lengths[name]) for name, field in store.fields.items()}
         counts = {name: count for name, (count, _) in cuts.items()}
         if len(set(counts.values())) > 1:
             raise ShardsetError(f"the fields would have different numbers of items: {counts}.", store.path)
         drafts, attached = [draft for _, draft in cuts.values()], _link_attachments(stage, [store])
-        metadata = store.metadata if metadata is None else plain_metadata(metadata)
-        index.commit(stage, max(counts.values(), default=0), drafts, parts, attached.values(), metadata)
+        metadata, joined = _joined_metadata([store]) if metadata is None else (plain_metadata(metadata), ())
+        manifest = index.described(stage, max(counts.values(), default=0), drafts, parts, attached.values(), metadata)
+        stage.commit(msgspec.structs.replace(manifest, joined_metadata=joined))
+
+
+def _require_current(stores: Sequence[Store], root: Path) -> None:
+    for store in stores:
+        if store.path == root.resolve() and read_manifest(root) != store.manifest:
+            raise ShardsetError(
+                "has changed since this Store of it was opened, and writing over it would undo that change. "
+                "Pass its path instead of the Store.",
+                root,
+            )
 
 
 def _join(stage: Stage, name: str, stores: Sequence[Store]) -> index.Draft:
@@ -159,9 +179,24 @@ def _shifted_parts(stores: Sequence[Store]) -> Iterator[Part]:
         yield from (Part(part.name, first + part.start, first + part.stop, part.metadata) for part in store.parts)
 
 
-def _joined_metadata(stores: Sequence[Store]) -> dict[str, Any]:
-    joined = {}
+def _additions(stores: Sequence[Store]) -> tuple[int, ...]:
+    firsts = list(itertools.accumulate(map(len, stores), initial=0))
+    starts = {first + at for store, first in zip(stores, firsts, strict=False) for at in (0, *store.manifest.additions)}
+    return tuple(sorted(starts - {0, firsts[-1]}))
+
+
+def _joined_metadata(stores: Sequence[Store]) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The metadata, and its keys that list several sources' values. A later merge extends those lists."""
+    metadata, joined = {}, list[str]()
     for key in dict.fromkeys(key for store in stores for key in store.metadata):
-        values = [store.metadata[key] for store in stores if key in store.metadata]
-        joined[key] = values[0] if all(value == values[0] for value in values) else values
-    return joined
+        values = [value for store in stores if key in store.metadata for value in _values_of(store, key)]
+        if all(is_same(value, values[0]) for value in values):
+            metadata[key] = values[0]
+        else:
+            metadata[key], joined = values, [*joined, key]
+    return metadata, tuple(joined)
+
+
+def _values_of(store: Store, key: str) -> list[Any]:
+    value = store.metadata[key]
+    return value if key in store.manifest.joined_metadata and isinstance(value, list) and value else [value]

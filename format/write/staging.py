@@ -9,9 +9,10 @@ import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from .. import system
-from ..errors import ShardsetError, StrPath, Violation, os_errors, raise_first
+from ..errors import ShardsetError, StrPath, UsageError, Violation, os_errors, raise_first
 from ..spec.manifest import MANIFEST, Attachment, Manifest, encode_manifest, read_manifest
 from ..spec.rules import check_manifest, locate
 from .locking import lock
@@ -21,6 +22,8 @@ WORK = ".shardset-work"
 
 def check_destination(path: StrPath, overwrite: bool) -> None:
     """Refuse to replace a dataset unasked, and ever to replace what is not a dataset."""
+    if not isinstance(overwrite, bool):  # any text would count as True, even "no"
+        raise UsageError(f"overwrite is True or False, not {overwrite!r}.")
     root = Path(path)
     if root.exists() and not root.is_dir():
         raise ShardsetError("is a file, but a dataset is a folder. Choose another destination.", root)
@@ -121,9 +124,10 @@ class Stage:
             shutil.copyfile(source, scratch)
         return Attachment(name, *self.seal(scratch, "attachments", parsed.stem, parsed.suffix))
 
-    def commit(self, manifest: Manifest) -> None:
+    def commit(self, manifest: Manifest, document: dict[str, Any] | None = None) -> None:
+        """`document` is the same manifest as plain data, where it has further keys."""
         raise_first(check_manifest(self.root, manifest))
-        text, paths = encode_manifest(manifest, self.root), list(manifest.files())
+        text, paths = encode_manifest(document or manifest, self.root), list(manifest.files())
         # Whichever side of the rename a crash falls on, the journal tells the next job which files are left over.
         self._replace(self._journal, json.dumps([*self._listed(), *paths]).encode())
         folders = {self.root / PurePosixPath(path).parent for path in paths}

@@ -153,7 +153,10 @@ class Writer:
             self._flush()
             drafts = [field.finish(self._items) for field in self._fields.values()]
             metadata = plain_metadata(self.metadata)
-            index.commit(self._stage, self._items, drafts, self._parts, self._attachments.values(), metadata)
+            manifest = index.described(
+                self._stage, self._items, drafts, self._parts, self._attachments.values(), metadata
+            )
+            self._stage.commit(manifest)
         self._committed = True
         self.abort()
 

@@ -1,6 +1,7 @@
 """Single samples: cutting a batch into them, and collating them into the batch that the gather would have made."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -9,10 +10,13 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from ...format import UsageError
+from ...format.dtypes import as_dtype
 from ..ragged import spread
 from .buffers import TORCH_DTYPES, as_numpy, pooled, to_tensor
+from .edits import described, output_for
 from .plan import cumulative
-from .spans import Output, Spans, absent_error
+from .spans import Output, Spans, absent_error, no_pad_error
 
 
 class Sample(dict[str, Any]):
@@ -64,44 +68,77 @@ def split(value: Any, output: Output, spans: Spans, count: int) -> list[Any]:
     return [to_tensor(np.ascontiguousarray(corner)) for corner in corners]
 
 
-def collate(key: str, output: Output | None, samples: Sequence[Mapping[str, Any]]) -> Any:
-    """One key of some samples. A key that the reader does not know, or knows otherwise, is collated as torch would."""
-    values = [sample.get(key) for sample in samples]
-    if output is None:
-        return torch.utils.data.default_collate(values)
-    absent = [number for number, sample in enumerate(samples) if key not in sample]
-    if absent and not output.optional:
+def collate(outputs: Mapping[str, Output], samples: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> dict[str, Any]:
+    """The caller may have changed the samples in any way, so masks and lengths follow the values as they are now."""
+    columns = {key: _column(key, outputs.get(key), samples) for key in keys}
+    batch = {}
+    for key, values in columns.items():
+        output = outputs.get(key)
+        if output is not None and output.describes in columns and outputs[output.describes].fixed:
+            values = described(key, outputs, columns)
+        if output is not None and output.form != "array":
+            batch[key] = values if output.form == "encoded" else cumulative(np.concatenate(list(map(np.diff, values))))
+        elif output is None and not all(isinstance(value, torch.Tensor) for value in values):
+            batch[key] = torch.utils.data.default_collate(values)
+        else:
+            room = max(getattr(sample, "rooms", {}).get(key, 0) for sample in samples)
+            batch[key] = stack(key, values, output, room)
+    return batch
+
+
+def _column(key: str, output: Output | None, samples: Sequence[Mapping[str, Any]]) -> list[Any]:
+    """One key's value in each sample, with arrays as tensors, and stand-ins for those that are absent."""
+    if any(key not in sample for sample in samples) and not (output and output.optional):
         raise absent_error(key)
-    if output.form == "encoded":
+    if output is not None and output.form != "array":
         return [sample.get(key, output.pad) for sample in samples]
-    if output.form == "cu_seqlens":
-        return cumulative(np.concatenate([np.diff(sample[key].numpy()) for sample in samples]))
-    dtype = TORCH_DTYPES[output.dtype]
-    missing = torch.full(output.fixed + output.row, output.pad, dtype=dtype) if absent else None
-    tensors = [
-        v if isinstance(v, torch.Tensor) else missing if v is None else torch.tensor(v, dtype=dtype) for v in values
+    return [
+        value if isinstance(value := sample.get(key), torch.Tensor) else _as_tensor(value, output) for sample in samples
     ]
-    room = max(getattr(sample, "rooms", {}).get(key, 0) for sample in samples)
-    return stack(tensors, output, room)
 
 
-def stack(tensors: Sequence[Any], output: Output, room: int = 0) -> torch.Tensor:
-    first, axes = tensors[0], len(output.fixed)
-    shapes = {tensor.shape for tensor in tensors} if axes else {first.shape}
-    if first.dtype != TORCH_DTYPES[output.dtype] or first.ndim != axes + len(output.row) or first.requires_grad:
-        return torch.stack(list(tensors))  # the caller has made it into something else
-    shape = tuple(max(sizes) for sizes in zip(*shapes, strict=True))
-    shape = (*map(int, output.padded(shape[:axes], room or None)), *shape[axes:])
-    batch = pooled((len(tensors), *shape), output.dtype)
+def _as_tensor(value: Any, output: Output | None) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype in TORCH_DTYPES:
+        return to_tensor(value.copy())
+    if output is None:
+        return value
+    dtype = TORCH_DTYPES[output.dtype]
+    if value is None:
+        return torch.full((0,) * len(output.fixed) + output.row, output.pad or 0, dtype=dtype)
+    inferred = torch.tensor(value)  # a whole number that has become a fraction must stay one
+    return inferred if inferred.is_floating_point() > dtype.is_floating_point else torch.tensor(value, dtype=dtype)
+
+
+def stack(key: str, tensors: Sequence[torch.Tensor], output: Output | None, room: int = 0) -> torch.Tensor:
+    """Pad along every axis on which they differ, and as the reader was asked to."""
+    shapes, dtypes = {tensor.shape for tensor in tensors}, {tensor.dtype for tensor in tensors if tensor.numel()}
+    if len(set(map(len, shapes))) > 1:
+        raise UsageError(f"The samples of {key!r} have different numbers of axes: {sorted(map(list, shapes))[:4]}.")
+    dtype = functools.reduce(torch.promote_types, dtypes or [tensors[0].dtype])
+    output = output_for(key, shapes, as_dtype(dtype), output)
+    longest, axes = [max(sizes) for sizes in zip(*shapes, strict=True)], len(output.fixed)
+    shape = (*map(int, output.padded(longest[:axes], room or None)), *longest[axes:])
     if shapes == {shape}:
-        return torch.stack(list(tensors), out=batch)
+        return torch.stack(list(tensors))
+    if output.pad is None:
+        raise no_pad_error(key, output.dtype)
+    if len(dtypes) > 1 or any(tensor.requires_grad or not tensor.is_cpu for tensor in tensors):
+        batch = tensors[0].new_full((len(tensors), *shape), output.pad, dtype=dtype)
+        for number, tensor in enumerate(tensors):
+            batch[number][_corner(output, shape, tensor.shape)] = tensor
+        return batch
+    batch = pooled((len(tensors), *shape), output.dtype)
     array = as_numpy(batch, output.dtype)
     array[...] = output.pad
     for entry, tensor in zip(array, tensors, strict=True):
-        entry[_corner(output, shape, tensor.shape[:axes])] = as_numpy(tensor, output.dtype)
+        if tensor.numel():
+            entry[_corner(output, shape, tensor.shape)] = as_numpy(tensor, output.dtype)
     return batch
 
 
 def _corner(output: Output, room: Sequence[int], extent: Sequence[int]) -> tuple[slice, ...]:
-    first = slice(room[0] - extent[0], None) if output.left else slice(extent[0])
-    return (first, *map(slice, extent[1:]))
+    """Where a sample lies in its padded place."""
+    corner = list(map(slice, extent))
+    if output.left and corner:
+        corner[output.time] = slice(room[output.time] - extent[output.time], None)
+    return tuple(corner)

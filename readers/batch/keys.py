@@ -1,5 +1,6 @@
 """From a reader's options to the keys of its batches: their names, dtypes and pad values."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from .buffers import TORCH_DTYPES
 from .spans import Output
 
 BOOL, INT32, INT64 = DTYPES["BOOL"], DTYPES["I32"], DTYPES["I64"]
+IGNORED_LABEL = -100  # which torch's losses leave out
 
 
 class Key(NamedTuple):
@@ -24,13 +26,6 @@ class Key(NamedTuple):
 
     def __str__(self) -> str:
         return "".join(self)
-
-
-def field_output(field: Field, axes: tuple[int, ...]) -> Output:
-    """A field as it is stored, with these least sizes for its padded axes."""
-    if field.kind != "array":
-        return Output(field.dtype, field.dtype, "encoded", kind=field.kind, decode=field.decode)
-    return Output(field.dtype, field.dtype, row=field.row_shape, fixed=axes)
 
 
 def resolve(
@@ -45,10 +40,14 @@ def resolve(
     offered = dict(offered)
     for key, output in list(offered.items()):
         if key.field and output.form == "array":
-            offered[key._replace(extra=".mask")] = replace(output, dtype=BOOL, gathered=BOOL, row=())
+            offered[key._replace(extra=".mask")] = _mask_of(output)
             offered[key._replace(extra=".length")] = Output(INT64, INT64)
     known("extras", extras, [name for key in offered if key.extra for name in (key.extra.lstrip("."), str(key))])
     chosen = [key for key in offered if not key.extra or str(key) in extras or key.extra.lstrip(".") in extras]
+    if not isinstance(rename, Mapping) or not all(
+        new is None or (new and isinstance(new, str)) for new in rename.values()
+    ):
+        raise UsageError(f"rename= maps keys to their new names, or to None, and can't be {rename!r:.80}.")
     known("rename", rename, map(str, chosen))
     names = {key: name for key in chosen if (name := _name(key, rename)) is not None}
     values = [key for key in names if not key.extra]
@@ -61,10 +60,10 @@ def resolve(
             raise UsageError(f"Two keys of the batch would be called {name!r}. Rename the field, or leave one out.")
         output = offered[key]
         if not key.extra:
-            output = _with_dtype(output, fields[key.field], _setting(dtype, key, name, output))
-            output = _with_pad(
-                output, name, _setting(pad, key, name, output, is_mask=output.dtype == BOOL or "mask" in key.field)
-            )
+            output = _with_dtype(output, fields[key.field], _dtype_for(dtype, key, name, output))
+            output = _with_pad(output, key, name, pad)
+        elif key.field:
+            output = replace(output, describes=names.get(key._replace(extra="")), extra=key.extra)
         resolved[name] = key, output
     if not resolved:
         raise UsageError("The batch would have no keys: there are no fields to read.")
@@ -81,16 +80,28 @@ def _name(key: Key, rename: Mapping[str, str | None]) -> str | None:
     return (_name(parent, rename) or str(parent)) + (key.extra or key.shift)
 
 
-def _setting(given: Any, key: Key, name: str, output: Output, is_mask: bool = False) -> list[Any]:
-    """The option's value for a key, in a list that is empty if there is none. One value, or "*", serves all arrays."""
-    if isinstance(given, Mapping):
-        for choice in (name, str(key), key.field):
-            if choice in given:
-                return [given[choice]]
-        given = given.get("*")
-    if given is None or output.form != "array":
-        return []
-    return [0 if is_mask else given]  # a pad token in a stored mask would make the padding count
+def _mask_of(output: Output) -> Output:
+    fixed, time = tuple(output.fixed[axis] for axis in output.marks), output.time if len(output.marks) > 1 else 0
+    return replace(output, dtype=BOOL, gathered=BOOL, row=(), fixed=fixed, time=time)
+
+
+def _named(given: Any, *names: str) -> list[Any]:
+    """An option's value for the first of these names that it has, in a list that is empty if there is none."""
+    return [given[name] for name in names if name in given][:1] if isinstance(given, Mapping) else []
+
+
+def _wildcard(given: Any, output: Output) -> list[Any]:
+    """The same for an option's one value for all arrays, or its "*"."""
+    given = given.get("*") if isinstance(given, Mapping) else given
+    return [] if given is None or output.form != "array" else [given]
+
+
+def _dtype_for(given: Any, key: Key, name: str, output: Output) -> list[Any]:
+    """One float type for all is about precision, so it leaves tokens and masks alone."""
+    fitting = [
+        dtype for dtype in _wildcard(given, output) if as_dtype(dtype).kind in "iub" or output.dtype.kind not in "iubc"
+    ]
+    return _named(given, name, str(key), key.field) or fitting
 
 
 def _with_dtype(output: Output, field: Field, setting: list[Any]) -> Output:
@@ -110,15 +121,39 @@ def _gathered(field: Field, dtype: DType) -> DType:
     return dtype if all(can_store(one, dtype) for one in stored) else np.result_type(*stored)
 
 
-def _with_pad(output: Output, name: str, setting: list[Any]) -> Output:
-    if not setting:
-        return output
-    [pad] = setting
-    if output.form == "array":
+def _with_pad(output: Output, key: Key, name: str, given: Any) -> Output:
+    """A pad token in a mask or among labels would make the padding count, so those get one only by name."""
+    own = own_pad(output.dtype, name, key.field)
+    inherited = [key.field] if own == own_pad(output.dtype, key.field) or not key.shift else []  # not the inputs' pad
+    named, wildcard = _named(given, name, str(key), *inherited), _wildcard(given, output)
+    if output.form != "array":
+        return replace(output, pad=named[0], optional=True) if named else output
+    for pad in named + wildcard:
         if np.ndim(pad) or np.asarray(pad).dtype.kind not in "biufc":
             raise UsageError(f"The pad value of {name!r} must be a number, not {pad!r}.")
-        try:
-            pad = cast(np.asarray(pad).reshape(1), output.dtype).item()
-        except ShardsetError as error:
-            raise UsageError(f"The pad value of {name!r}: {error}") from None
-    return replace(output, pad=pad, optional=True)
+    if named or (wildcard and not own):
+        pad = _as_element((named or wildcard)[0], output.dtype, name)
+    else:
+        pad = own[0] if own else 0
+    # A scalar is never padded, so a wildcard was not meant for it: a missing label would become class 0.
+    return replace(output, pad=pad, optional=bool(named or (wildcard and output.fixed)))
+
+
+def own_pad(dtype: DType, *names: str) -> list[int | None]:
+    """The pad value of masks and of labels, in a list that is empty for anything else."""
+    if dtype == BOOL or any(map(_is_mask, names)):
+        return [0]
+    return [IGNORED_LABEL if dtype.kind == "i" else None] if is_integer(dtype) and "labels" in names else []
+
+
+def _is_mask(name: str) -> bool:
+    """True for "loss_mask" and "attentionMasks", but not for "masked_ids"."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return not {"mask", "masks"}.isdisjoint(map(str.lower, words))
+
+
+def _as_element(pad: Any, dtype: DType, name: str) -> Any:
+    try:
+        return cast(np.asarray(pad if dtype.kind in "iub" else pad + 0.0).reshape(1), dtype).item()
+    except ShardsetError as error:
+        raise UsageError(f"The pad value of {name!r}: {error}") from None

@@ -49,21 +49,22 @@ def _padded(output: Output, spans: Spans, batches: Bounds) -> Placement:
     )
     for axis, room in enumerate(rooms):
         shapes[:, 1 + axis], rooms[axis] = room, batches.per_sample(room)
-    at = batches.slot * rooms[0] if rooms else batches.slot
-    if rooms and output.left:
-        at = at + rooms[0] - spans.extent[0]
+    # How far each sample is from the start of each axis.
+    leads = [room - spans.extent[axis] if output.left and axis == output.time else 0 for axis, room in enumerate(rooms)]
+    at = batches.slot * rooms[0] + leads[0] if rooms else batches.slot
     start, count, source, owner = spans.start, spans.count, spans.source, spans.owner
     if len(rooms) > 1:
         # Where several axes are padded, each line along the last of them becomes a span.
-        extents = [spread(extent, batches.samples) for extent in spans.extent]
-        owner = np.arange(batches.samples)
-        for extent, room in zip(extents[:-1], rooms[1:], strict=True):
-            parent, step = expand(extent[owner] * (spread(count, batches.samples)[owner] > 0))
+        owner, within = np.arange(batches.samples), np.zeros(batches.samples, np.int64)
+        content, stored = spans.content or spans.extent, spans.stored or spans.extent
+        has_rows = spread(count, batches.samples) > 0
+        for axis in range(1, len(rooms)):
+            parent, step = expand(pick(content[axis - 1], owner) * has_rows[owner])
             owner = owner[parent]
-            at = (at[parent] + step) * pick(room, owner)
-        count, source = extents[-1][owner], pick(source, owner)
-        line = np.arange(len(owner)) - owner.searchsorted(owner)
-        start = pick(start, owner) + line * count * (source != CONSTANT)
+            at = (at[parent] + step) * pick(rooms[axis], owner) + pick(leads[axis], owner)
+            within = (within[parent] + step) * pick(stored[axis], owner)
+        count, source = pick(content[-1], owner), pick(source, owner)
+        start = pick(start, owner) + within * (source != CONSTANT)
     elif owner is not None:
         at = at[owner] + spans.offset
     elif isinstance(spans.offset, np.ndarray):

@@ -15,7 +15,7 @@ from ..gather.calling import Gather
 from ..ragged import spread
 from .buffers import TORCH_DTYPES, Allocate, as_numpy, pooled, to_tensor
 from .layout import Bounds, lay_out
-from .spans import Output, Spans
+from .spans import Output, Spans, no_pad_error
 
 Tensors = dict[str, Any]  # one batch, by key
 
@@ -30,10 +30,14 @@ class Plan:
         self.span_count = sum(layout.table.shape[1] for layout in self._layouts)
         self._jobs = np.zeros((len(bounds) - 1, len(outputs), kernel.JOB_SIZE), np.int64)
         self._shapes = []
-        for jobs, output, layout in zip(self._jobs.transpose(1, 2, 0), outputs.values(), self._layouts, strict=True):
+        for jobs, (key, output), layout in zip(
+            self._jobs.transpose(1, 2, 0), outputs.items(), self._layouts, strict=True
+        ):
             jobs[kernel.SPANS], jobs[kernel.STRIDE] = layout.table.ctypes.data, layout.table.shape[1]
             jobs[kernel.FROM], jobs[kernel.TO] = layout.firsts[:-1], layout.firsts[1:]
             jobs[kernel.END] = layout.shapes.prod(axis=1)
+            if output.form == "array" and output.pad is None and layout.table[2].sum() < jobs[kernel.END].sum():
+                raise no_pad_error(key, output.dtype)
             jobs[kernel.ROW], jobs[kernel.ITEMSIZE] = math.prod(output.row), output.gathered.itemsize
             if output.form == "array" and output.gathered == output.dtype:
                 jobs[kernel.PAD] = _pad_bits(output.pad, output.dtype)
@@ -61,7 +65,8 @@ class Plan:
         jobs = self._jobs[first:stop].reshape(-1, kernel.JOB_SIZE).copy()
         jobs[:, kernel.OUT] = [tensor.data_ptr() for batch in batches for tensor in batch.values()]
         if threads > 1:
-            self._gather.run_shared(jobs, [layout.table[3] for layout in self._layouts], threads, self._scattered)
+            places = [layout.table[3] for layout in self._layouts]
+            self._gather.run_shared(jobs, places, threads, self._scattered, memory=(self, batches))
         else:
             self._gather.run(jobs, self._scattered)
         for column, key, output in self._unfinished:
@@ -93,14 +98,16 @@ class Plan:
 
 
 def _converted(tensor: torch.Tensor, output: Output, key: str) -> torch.Tensor:
-    """torch's cast is quick, but wraps integers and overflows floats in silence. The checked one settles any doubt."""
-    dtype = output.dtype
-    if dtype.kind == "b" or (dtype.itemsize > 1 and not is_integer(dtype)):
+    """torch's cast is quick, but wraps, rounds and overflows in silence. The checked one settles any doubt."""
+    dtype, stored = output.dtype, output.gathered
+    # Only a float of twice an integer's width holds all its values.
+    may_round = is_integer(stored) and (dtype.itemsize <= stored.itemsize or dtype.kind == "c")
+    if dtype.kind == "b" or (dtype.itemsize > 1 and not is_integer(dtype) and not may_round):
         result = tensor.to(TORCH_DTYPES[dtype])
-        if dtype.kind == "b" or dtype.itemsize > output.gathered.itemsize or not result.isinf().any():
+        if dtype.kind == "b" or dtype.itemsize > stored.itemsize or not result.isinf().any():
             return result
     with located(field=key):
-        return to_tensor(cast(as_numpy(tensor, output.gathered), dtype))
+        return to_tensor(cast(as_numpy(tensor, stored), dtype))
 
 
 def cumulative(lengths: Array) -> torch.Tensor:
@@ -111,4 +118,4 @@ def cumulative(lengths: Array) -> torch.Tensor:
 
 
 def _pad_bits(pad: Any, dtype: DType) -> int:
-    return int(np.array(pad, dtype).view(bits(dtype)).astype(np.int64))
+    return int(np.array(0 if pad is None else pad, dtype).view(bits(dtype)).astype(np.int64))

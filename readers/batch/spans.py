@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...format import ShardsetError
+from ...format import ShardsetError, UsageError
 from ...format.dtypes import Array, DType, Ints
 from ..gather.kernel import CONSTANT
 from ..ragged import Sizes, spread
@@ -17,8 +17,9 @@ from ..ragged import Sizes, spread
 class Output:
     """One key of a batch. An array is `[batch, *axes, *row]`, where the axes are padded.
 
-    The gather writes `gathered`; where that is not `dtype`, a cast follows. `fixed` gives the least size of each
-    axis; `multiple` and `left` concern the first. `optional` says that `pad` may stand for an absent value.
+    The gather writes `gathered`; where that is not `dtype`, a cast follows. `fixed` gives the size of each axis, or 0
+    where it varies. `multiple` and `left` concern the axis `time`, and a mask has the axes `marks`. `optional` says
+    that `pad` may stand for an absent value; a `pad` of None says that this dtype has none.
     """
 
     dtype: DType
@@ -26,27 +27,36 @@ class Output:
     form: Literal["array", "encoded", "cu_seqlens"] = "array"
     row: tuple[int, ...] = ()
     fixed: tuple[int, ...] = ()
-    explicit: bool = False  # whether the first of those was asked for, and is not just what samples have
+    time: int = 0
+    marks: tuple[int, ...] = ()
+    explicit: bool = False  # whether the fixed time was asked for, and is not just what samples have
+    holds_padding: bool = False  # whether a single sample may, so that its shape doesn't tell its length
     pad: Any = 0
     optional: bool = False
     multiple: int = 1
     left: bool = False
     kind: str = "array"
     decode: Callable[[bytes], Any] = bytes
+    extra: str = ""  # ".mask" or ".length", for a key that describes another
+    describes: str | None = None
+
+    @property
+    def fixed_time(self) -> int:
+        return self.fixed[self.time] if self.fixed else 0
 
     def padded(self, longest: Sequence[Any], room: Any = None) -> list[Any]:
         """The padded size of each axis, from its longest extent in a batch. Arrays stand for several batches.
 
-        `room` is a least size for the first axis. A fixed size that was not asked for only stands in for an absent
+        `room` is a least size for time. A fixed size that was not asked for only stands in for an absent
         value, so a sample that its caller has cut stays cut.
         """
         sizes = [size + fixed * (size == 0) if fixed else size for size, fixed in zip(longest, self.fixed, strict=True)]
         if room is not None:
-            sizes[0] = np.maximum(sizes[0], room)
+            sizes[self.time] = np.maximum(sizes[self.time], room)
         if self.explicit:
-            sizes[0] = np.maximum(sizes[0], self.fixed[0])
+            sizes[self.time] = np.maximum(sizes[self.time], self.fixed_time)
         if sizes and self.multiple > 1:
-            sizes[0] = -(-sizes[0] // self.multiple) * self.multiple
+            sizes[self.time] = -(-sizes[self.time] // self.multiple) * self.multiple
         return sizes
 
 
@@ -56,13 +66,23 @@ def absent_error(key: str, path: Path | None = None, item: int | None = None) ->
     return ShardsetError(f"{which} has no value for {key!r}. {advice}", path, item=item, field=key)
 
 
+def no_pad_error(key: str, dtype: object) -> UsageError:
+    return UsageError(
+        f"{key!r} needs padding, but {dtype} can't hold the -100 that a loss ignores. "
+        f"Pass dtype={{{key!r}: torch.int64}}, or choose a value with pad={{{key!r}: ...}}.",
+        field=key,
+    )
+
+
 @dataclass
 class Spans:
     """Which rows some samples take, for one key.
 
     Without `owner`, sample i is span i. With it, span i belongs to sample `owner[i]`, at row `offset[i]`; spans come
     in the order of their places. `extent` is each sample's size along the padded axes, and `room`, if given, the least
-    size of the first. `absent` marks the samples that lack the value, and `where` gives the dataset and item of one.
+    size of time. Where values of several axes are cut, `content` is the extent less any padding, and `stored` that of
+    the whole value.
+    `absent` marks the samples that lack the value, and `where` gives the dataset and item of one.
     """
 
     start: Sizes
@@ -72,11 +92,19 @@ class Spans:
     offset: Sizes = 0
     source: Sizes = CONSTANT
     room: Ints | None = None
+    content: tuple[Sizes, ...] = ()
+    stored: tuple[Sizes, ...] = ()
     absent: Array | None = None
     where: Callable[[int], tuple[Path, int]] | None = None
 
-    def mask(self) -> "Spans":
-        return replace(self, start=1, source=CONSTANT, absent=None)
+    def mask(self, axes: tuple[int, ...]) -> "Spans":
+        marked = replace(self, start=1, source=CONSTANT, absent=None)
+        if len(axes) == len(self.extent):
+            return marked
+        [time] = axes
+        return replace(
+            marked, count=(self.content or self.extent)[time], extent=(self.extent[time],), content=(), stored=()
+        )
 
     def totals(self, samples: int) -> Sizes:
         """The rows in each sample's spans."""
@@ -94,6 +122,9 @@ def interleave(parts: Sequence[Spans], places: Sequence[Ints], samples: int) -> 
             out[place] = 0 if value is None else value
         return out
 
+    def by_axis(extents: Sequence[tuple[Sizes, ...]]) -> tuple[Ints, ...]:
+        return tuple(by_sample(axis) for axis in zip(*extents, strict=True))
+
     def by_span(name: str) -> Ints:
         return np.concatenate([spread(getattr(p, name), len(o)) for p, o in zip(parts, owners, strict=True)])[order]
 
@@ -102,16 +133,18 @@ def interleave(parts: Sequence[Spans], places: Sequence[Ints], samples: int) -> 
         return next(part.where(int(at.searchsorted(sample))) for part, at in pairs if part.where and sample in at)
 
     owners = [place if part.owner is None else place[part.owner] for part, place in zip(parts, places, strict=True)]
-    owner = np.concatenate(owners)
+    owner, any_cut = np.concatenate(owners), any(part.stored for part in parts)
     order = np.argsort(owner, kind="stable")
     return Spans(
         start=by_span("start"),
         count=by_span("count"),
-        extent=tuple(by_sample(axis) for axis in zip(*(part.extent for part in parts), strict=True)),
+        extent=by_axis([part.extent for part in parts]),
         owner=owner[order] if any(part.owner is not None for part in parts) else None,
         offset=by_span("offset"),
         source=by_span("source"),
         room=by_sample([p.room for p in parts]) if any(p.room is not None for p in parts) else None,
+        content=by_axis([part.content or part.extent for part in parts]) if any_cut else (),
+        stored=by_axis([part.stored or part.extent for part in parts]) if any_cut else (),
         absent=by_sample([p.absent for p in parts], bool) if any(p.absent is not None for p in parts) else None,
         where=where,
     )

@@ -1,15 +1,16 @@
 """Calls the compiled gather, and decides when it should first ask the disk for its pages."""
 
 import ctypes
+import functools
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from ...format import ShardsetError, Violation, system
 from ...format.dtypes import Array, Ints
 from ...format.read.column import Column
+from ..threads import Work
 from . import kernel
 
 _QUIET_CALLS, _QUIET_SPANS = 4, 256
@@ -49,7 +50,7 @@ class Gather:
             self._quiet_calls += 1
             self._quiet_spans += sum(job[kernel.TO] - job[kernel.FROM] for job in jobs.tolist())
 
-    def run_shared(self, jobs: Ints, places: list[Ints], threads: int, scattered: bool) -> None:
+    def run_shared(self, jobs: Ints, places: list[Ints], threads: int, scattered: bool, memory: object) -> None:
         """Split each job among threads, which last only for this call. `places` holds each job's span places."""
         shares = np.repeat(jobs[None], threads, axis=0)
         for number, (first, last) in enumerate(jobs[:, [kernel.FROM, kernel.TO]].tolist()):
@@ -61,12 +62,17 @@ class Gather:
         begins, ends = shares[..., kernel.BEGIN], shares[..., kernel.END]
         if (begins > ends).any():  # spans out of order, which the kernel refuses
             return self.run(jobs, scattered)
-        with ThreadPoolExecutor(threads - 1, "shardset-gather") as pool:
-            others = [pool.submit(self.run, share, scattered) for share in shares[1:]]
-            self.run(shares[0], scattered)
-            for other in others:
-                other.result()
+        # An interrupt may end the wait, so each thread holds on to the memory that it uses.
+        others = [Work(functools.partial(self._run_holding, share, scattered, memory)) for share in shares[1:]]
+        for other in others:
+            other.start()
+        self.run(shares[0], scattered)
+        for other in others:
+            other.result()
         return None
+
+    def _run_holding(self, jobs: Ints, scattered: bool, memory: object) -> None:
+        self.run(jobs, scattered)
 
     def take(self, column: Column, positions: Ints, width: int) -> Array:
         """`width` elements at each position, as an array [positions, width]. This is how the index is read."""

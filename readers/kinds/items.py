@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ...format import Field, Part, ShardsetError, Store, UsageError
+from ...format import Part, ShardsetError, Store, UsageError
 from ...format.dtypes import Ints
 from ...format.errors import StrPath
-from ...format.read.field import Take
-from ..batch.keys import Key, field_output
+from ..batch.keys import Key
 from ..batch.spans import Output, Spans
-from ..options import known, one_of, whole_number
+from ..options import flag, known, one_of, whole_number
 from ..ragged import Sizes, pick, spread
 from ..sampling.epoch import Epoch
 from ..selection import Selection
-from ..store_reader import StoreReader, is_sequence, sharing_offsets
+from ..store_reader import StoreReader
+from ..view import View, time_axes
 
 Length = int | Callable[[Part], int]
 
@@ -24,8 +24,9 @@ Length = int | Callable[[Part], int]
 class Items(StoreReader):
     """Batches are padded to their longest item, or to `length`, then up to a `multiple`, on the `side` given.
 
-    `length` and `multiple` concern the first axis of every array, or are given by field; a length may be a function
-    of the item's part. An item longer than its length is an error, unless `truncate` keeps just its start.
+    `length` and `multiple` concern the time of every array, or are given by field; a length may be a function of
+    the item's part. Time is the axis that varies, unless `axis` says otherwise.
+    An item longer than its length is an error, unless `truncate` keeps just its start.
     A single sample is never padded. `StoreReader` has the other options.
     """
 
@@ -37,10 +38,12 @@ class Items(StoreReader):
         multiple: int | Mapping[str, int] = 1,
         side: str = "right",
         truncate: bool = False,
+        axis: int | Mapping[str, int] | None = None,
         **options: Any,
     ) -> None:
         one_of("side", side, ("left", "right"))
-        self._length, self._multiple, self.side, self.truncate = length, multiple, side, truncate
+        self._length, self._multiple, self._axis = length, multiple, axis
+        self.side, self.truncate = side, flag("truncate", truncate)
         super().__init__(source, **options)
 
     def __len__(self) -> int:
@@ -56,6 +59,10 @@ class Items(StoreReader):
     def most_padded_rows(self, field: str) -> int:
         return max((int(self._padded_rows(field, items).max()) for items in self.selection.chunks()), default=0)
 
+    def _views(self) -> dict[str, View]:
+        axes = time_axes(self._axis, self.fields)
+        return {name: View.of(field, axes.get(name)) for name, field in self.fields.items()}
+
     def _offer(self) -> dict[Key, Output]:
         lengths, multiples = self._by_field("length", self._length), self._by_field("multiple", self._multiple)
         # A limit is one number, or one for each part.
@@ -66,26 +73,23 @@ class Items(StoreReader):
             for name, length in lengths.items()
         }
         del self._length  # it may be a lambda, which can't be pickled
-        self._offered = {}
-        for name, field in self.fields.items():
-            output, limit = item_output(field), self._limits.get(name)
-            if limit is not None:
-                output = replace(
-                    output, explicit=True, fixed=(limit if isinstance(limit, int) else 0, *output.fixed[1:])
-                )
-            multiple = whole_number("multiple", multiples.get(name, 1))
-            self._offered[Key(name)] = replace(output, multiple=multiple, left=self.side == "left")
-        return self._offered
+        offered = {}
+        for name, view in self.views.items():
+            limit, multiple = self._limits.get(name), whole_number("multiple", multiples.get(name, 1))
+            output = view.output(limit if isinstance(limit, int) else None if limit is None else 0)
+            offered[Key(name)] = replace(
+                output, explicit=limit is not None, multiple=multiple, left=self.side == "left"
+            )
+        return offered
 
     def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
         items = self.selection.items(samples)
-        located = whole_items(self.fields, items, self.take)
+        located = self._whole_items(items)
         for name in self._limits:
             spans, limit = located[Key(name)], self._limit(name, items)
             if self.truncate:
-                first = np.minimum(spans.extent[0], limit)
-                count = spans.count // np.maximum(spans.extent[0], 1) * first
-                spans = replace(spans, count=count, extent=(first, *spans.extent[1:]))
+                view = self.views[name]
+                spans = view.cut(spans, 0, np.minimum(spans.extent[view.time], limit))
             located[Key(name)] = replace(spans, room=limit) if isinstance(limit, np.ndarray) else spans
         return located
 
@@ -93,14 +97,11 @@ class Items(StoreReader):
         """An item that is too long is refused now, not hours into a run."""
         super()._limit_to(selection)
         for name, limits in self._limits.items():
-            field = self.fields[name]
-            if self.truncate or (is_sequence(field) and field.max_length <= np.min(limits, initial=field.max_length)):
+            view = self.views[name]
+            if self.truncate or (view.is_sequence and view.field.max_length <= np.min(limits, initial=2**62)):
                 continue
             for items in selection.chunks():
-                lengths, limit = (
-                    whole_items({name: field}, items, self.take)[Key(name)].extent[0],
-                    self._limit(name, items),
-                )
+                lengths, limit = self._lengths(view, items), self._limit(name, items)
                 if (over := np.asarray(lengths > limit)).any():
                     at = over.argmax()
                     raise ShardsetError(
@@ -119,14 +120,15 @@ class Items(StoreReader):
         """The field that max_rows means by a name."""
         name = self.keys[key].field if key in self.keys else key
         known("max_rows", [name], self.fields)
-        if not is_sequence(self.fields[name]):
-            raise UsageError(f"max_rows= can't count {self.fields[name]!r}, which is not a sequence of like rows.")
+        if not self.views[name].only_time_varies:
+            raise UsageError(f"max_rows= can't count {self.fields[name]!r}, in which not just one axis varies.")
         return name
 
     def _padded_rows(self, key: str, items: Ints) -> Ints:
         name = self._budgeted(key)
-        lengths = self._limit(name, items) if name in self._limits else self._lengths(self.fields[name], items)
-        return spread(self._offered[Key(name)].padded([lengths])[0], len(items))
+        lengths = self._limit(name, items) if name in self._limits else self._lengths(self.views[name], items)
+        output = self._offered[Key(name)]
+        return spread(output.padded([lengths] * len(output.fixed))[output.time], len(items))
 
     def _by_field(self, option: str, given: Any) -> dict[str, Any]:
         padded = [name for name, field in self.fields.items() if field.kind == "array" and field.shape]
@@ -134,26 +136,3 @@ class Items(StoreReader):
             return {} if given is None else dict.fromkeys(padded, given)
         known(option, given, padded)
         return dict(given)
-
-
-def item_output(field: Field) -> Output:
-    return field_output(field, tuple(size or 0 for size in field.shape[: len(field.shape) - len(field.row_shape)]))
-
-
-def whole_items(fields: Mapping[str, Field], items: Ints, take: Take) -> dict[Key, Spans]:
-    """All the rows of some items."""
-    located: dict[Key, Spans] = {}
-    for first, names in sharing_offsets(fields.values()).items():
-        start, count = first.spans(items, take)
-        located |= {Key(name): _whole(fields[name], items, start, count, take) for name in names}
-    return located
-
-
-def _whole(field: Field, items: Ints, start: Ints, count: Ints, take: Take) -> Spans:
-    spans = Spans(start, count, (count,) if field.shape else ())
-    if field.presence is not None or field.shapes is not None:
-        present = field.present(items, count, take)
-        spans.absent, spans.where = ~present, lambda sample: (field.root, int(items[sample]))
-        if field.shapes is not None:
-            spans.extent = tuple(field.dims(items, count, present, take).T[: len(field.shape) - len(field.row_shape)])
-    return spans

@@ -1,9 +1,10 @@
 """Mix: a sample is a sample of one of several readers, by weight."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,22 +17,24 @@ from ..batch.spans import Output, Spans, interleave
 from ..gather.calling import Gather
 from ..options import known, listed, refuse_unknown, whole_number
 from ..reader import Reader, require_stock
+from ..sampling.blend import Blend
 from ..sampling.epoch import MIX, Epoch
 from ..sampling.indices import Indices
 from ..sampling.shuffle import derive, permute
 
 
 class Mix(Reader):
-    """An epoch has `length` samples, of which each reader gives exactly its share by `weights`, as `counts` shows.
+    """An epoch has `length` samples. `readers` and `weights` are both lists, or both dicts by name.
 
-    Each reader is read in its own shuffled order, which carries on from one epoch of the mix to the next, and wraps
-    into a new order when it runs out. The readers must have the same keys. The extra "source" is the reader's number.
+    Each reader is read through in its own shuffled order before any of its samples repeats, whatever the mix's epochs,
+    and the readers take turns so that any stretch of samples has their shares. They must have the same keys.
+    The extra "source" is the reader's number.
     """
 
     def __init__(
         self,
-        readers: Sequence[Reader],
-        weights: Sequence[float],
+        readers: Sequence[Reader] | Mapping[str, Reader],
+        weights: Sequence[float] | Mapping[str, float],
         length: int | None = None,
         *,
         extras: Any = (),
@@ -39,16 +42,12 @@ class Mix(Reader):
     ) -> None:
         refuse_unknown(self, unknown)
         known("extras", listed(extras), ["source"])
-        self.readers, self.length = list(readers), whole_number("length", length)
-        for reader in self.readers:
-            require_stock(reader, "Mix")
+        self.names, self.readers, self.weights = _sources(readers, weights)
+        self.length = whole_number("length", length)
+        self.blend = Blend.of(self.weights, self.length)
+        first_epoch = zip(self.blend.shares, self.blend.cursors(1), strict=True)
+        self.counts = [count for _, count in sorted(first_epoch)]
         self._epoch: torch.Tensor | None = None
-        if len(weights) != len(self.readers) or not all(0 <= w < math.inf for w in weights) or not sum(weights):
-            raise UsageError(f"Mix needs a weight of 0 or more for each of its {len(readers)} readers, not {weights}.")
-        self.counts = _shares(weights, self.length)
-        for number, reader in enumerate(self.readers):
-            if self.counts[number] and not len(reader):
-                raise UsageError(f"Reader {number} of the mix has a weight, but no samples: {reader!r}.")
         self.outputs, self._tagged = _common_outputs(self.readers), bool(listed(extras))
         self.bare = all(reader.bare for reader in self.readers) and not self._tagged
         if self._tagged and self.outputs.setdefault("source", tag := Output(INT64, INT64)) is not tag:
@@ -59,10 +58,9 @@ class Mix(Reader):
         return self.length
 
     def __repr__(self) -> str:
-        shares = "".join(
-            f"\n  {count:,} from {reader!r}" for count, reader in zip(self.counts, self.readers, strict=True)
-        )
-        return f"Mix of {self.length:,} samples:{shares}"
+        names = [f"{name!r}, " for name in self.names] if self.names else [""] * len(self.readers)
+        shares = (f"\n  {n:,} from {name}{r!r}" for n, name, r in zip(self.counts, names, self.readers, strict=True))
+        return f"Mix of {self.length:,} samples:{''.join(shares)}"
 
     def __getitems__(self, indices: Any) -> list[Any]:
         if self._epoch is None and not isinstance(indices, Indices):
@@ -81,9 +79,14 @@ class Mix(Reader):
     def bare_epoch(self) -> Epoch:
         return Epoch(None, 0 if self._epoch is None else int(self._epoch))
 
+    def size_in(self, epoch: Epoch) -> int:
+        return (epoch.blend or self.blend).length
+
     def identity(self) -> dict[str, Any]:
-        sources = {f"source {n} {k}": v for n, reader in enumerate(self.readers) for k, v in reader.identity().items()}
-        return {"reader": f"Mix(counts={self.counts})", **sources}
+        total = sum(map(Fraction, self.weights))
+        weights = [float(Fraction(weight) / total) for weight in self.weights]
+        sources = [reader.identity() for reader in self.readers]
+        return {"reader": "Mix", "samples": self.length, "weights": weights, "sources": sources}
 
     def spans(self, samples: Ints, epoch: Epoch) -> dict[str, Spans]:
         places, parts, sources = [], [], np.empty(len(samples), np.int64)
@@ -91,8 +94,8 @@ class Mix(Reader):
             places.append(place)
             parts.append(self.readers[number].spans(inner, inner_epoch))
             for key, output in self.readers[number].outputs.items():
-                if output.fixed[:1] != self.outputs[key].fixed[:1] and output.fixed[0]:  # a length of this reader's own
-                    parts[-1][key] = replace(parts[-1][key], room=np.full(len(inner), output.fixed[0]))
+                if output.fixed_time and not self.outputs[key].fixed_time:  # a length of this reader's own
+                    parts[-1][key] = replace(parts[-1][key], room=np.full(len(inner), output.fixed_time))
             sources[place] = number
         joined = {key: interleave([part[key] for part in parts], places, len(samples)) for key in parts[0]}
         return joined | {"source": Spans(sources, 1)} if self._tagged else joined
@@ -107,40 +110,40 @@ class Mix(Reader):
         return str([reader.padding_of(field) for reader in self.readers])
 
     def most_padded_rows(self, field: str) -> int:
-        return max(r.most_padded_rows(field) for r, count in zip(self.readers, self.counts, strict=True) if count)
+        return max(r.most_padded_rows(field) for r, weight in zip(self.readers, self.weights, strict=True) if weight)
 
     def _deal(self, samples: Ints, epoch: Epoch) -> Iterator[tuple[int, Ints, Ints, Epoch]]:
-        """For each reader: where its samples stand among these, their numbers in it, and its own epoch for each.
-
-        A reader takes evenly spaced samples from those that the readers before it have left.
-        """
-        places, left, epochs = np.arange(len(samples)), self.length, np.broadcast_to(epoch.number, len(samples))
-        for number, (reader, count) in enumerate(zip(self.readers, self.counts, strict=True)):
-            if count:
-                earlier, remainder = _scale(samples, count, left)
-                taken = remainder + count >= left
-                laps, position = np.divmod(epochs[places[taken]] * count + earlier[taken], len(reader))
-                seed = int(derive(0, epoch.seed or 0, number)[0])
-                inner = permute(position, len(reader), Epoch(seed, laps).keys(MIX))
-                yield number, places[taken], inner, Epoch(None if epoch.seed is None else seed, laps)
-                places, samples, left = places[~taken], (samples - earlier)[~taken], left - count
+        """For each reader with a share: where its samples stand among these, their numbers in it, and its laps."""
+        if not len(samples):
+            yield 0, samples, samples, Epoch()
+            return
+        for share, places, cursors in (epoch.blend or self.blend).deal(samples, epoch.number):
+            reader, seed = self.readers[share.source], int(derive(0, epoch.seed or 0, share.salt)[0])
+            laps, inner = np.divmod(cursors, len(reader))
+            if share.inner or not isinstance(reader, Mix):  # a Mix has an order of its own
+                inner = permute(inner, len(reader), Epoch(seed, laps).keys(MIX))
+            yield share.source, places, inner, Epoch(None if epoch.seed is None else seed, laps, share.inner)
 
 
-def _scale(values: Ints, numerator: int, denominator: int) -> tuple[Ints, Ints]:
-    """divmod(values * numerator, denominator). The product may wrap, but the error of a float's quotient can't."""
-    guess = (values * (numerator / denominator)).astype(np.int64)
-    correction, remainder = np.divmod(values * numerator - guess * denominator, denominator)
-    return guess + correction, remainder
-
-
-def _shares(weights: Sequence[float], length: int) -> list[int]:
-    """Whole shares that add up to `length`; the largest remainders are rounded up."""
-    fractions = [Fraction(float(weight)) for weight in weights]
-    exact = [fraction * length / sum(fractions) for fraction in fractions]
-    counts = [math.floor(share) for share in exact]
-    for number in sorted(range(len(exact)), key=lambda n: counts[n] - exact[n])[: length - sum(counts)]:
-        counts[number] += 1
-    return counts
+def _sources(readers: Any, weights: Any) -> tuple[list[str] | None, list[Reader], list[float]]:
+    """The names, if there are any, the readers and the weights, in one order."""
+    names = list(readers) if isinstance(readers, Mapping) else None
+    if isinstance(readers, Reader) or (names is not None) != isinstance(weights, Mapping):
+        raise UsageError("Mix takes a list of readers and a list of weights, or two dicts with the same names.")
+    if names is not None:
+        if not all(isinstance(name, str) for name in names):
+            raise UsageError(f"The names of a mix's readers are text, not {names}.")
+        known("weights", weights, names)
+        readers, weights = readers.values(), [weights[name] for name in names if name in weights]
+    readers, weights = list(readers), weights.tolist() if hasattr(weights, "tolist") else listed(weights)
+    numbers = all(isinstance(w, Real) and not isinstance(w, bool) and 0 <= float(w) < math.inf for w in weights)
+    if len(weights) != len(readers) or not numbers or not any(weights):
+        raise UsageError(f"Mix needs a weight of 0 or more for each of its {len(readers)} readers, not {weights}.")
+    for name, reader, weight in zip(names or range(len(readers)), readers, weights, strict=True):
+        require_stock(reader, "Mix")
+        if weight and not len(reader):
+            raise UsageError(f"Reader {name!r} of the mix has a weight, but no samples: {reader!r}.")
+    return names, readers, list(map(float, weights))
 
 
 def _common_outputs(readers: Sequence[Reader]) -> dict[str, Output]:
@@ -164,7 +167,8 @@ def _common_outputs(readers: Sequence[Reader]) -> dict[str, Output]:
                     f"Reader {number} of the mix has {name} {other[name]} for {key!r}, but reader 0 has {mine[name]}."
                 )
             fixed = tuple(a if a == b else 0 for a, b in zip(ours.fixed, theirs.fixed, strict=True))
-            common[key] = replace(ours, fixed=fixed, explicit=ours.explicit or theirs.explicit)
+            explicit, holds_padding = ours.explicit or theirs.explicit, ours.holds_padding or theirs.holds_padding
+            common[key] = replace(ours, fixed=fixed, explicit=explicit, holds_padding=holds_padding)
     return common
 
 
@@ -177,6 +181,7 @@ def _traits(output: Output) -> dict[str, str]:
         "the stored dtype": output.gathered,
         "the row shape": output.row,
         "the number of padded axes": len(output.fixed),
+        "the time axis": output.time,
         "the padding": (output.pad, "left" if output.left else "right", output.multiple),
         "a stand-in for absent values": output.optional,
     }

@@ -11,12 +11,13 @@ from ...format.errors import StrPath
 from ..batch.keys import Key
 from ..batch.spans import Output, Spans
 from ..jit import compiled
-from ..options import whole_number
+from ..options import flag, whole_number
 from ..ragged import expand
 from ..sampling.epoch import Epoch
 from ..sampling.shuffle import derive, permute
 from ..selection import Selection, item_dtype
-from ..store_reader import StoreReader, is_sequence, require_documents
+from ..store_reader import StoreReader, require_documents
+from ..view import View
 from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
 
 _BLOCK = 2**18
@@ -44,7 +45,7 @@ class Packs(StoreReader):
         **options: Any,
     ) -> None:
         self.length, self.shift = whole_number("length", length), whole_number("shift", shift, 0)
-        self.truncate, self.seed = truncate, whole_number("seed", seed, 0)
+        self.truncate, self.seed = flag("truncate", truncate), whole_number("seed", seed, 0)
         super().__init__(source, **options)
 
     def __len__(self) -> int:
@@ -57,7 +58,7 @@ class Packs(StoreReader):
         raise UsageError("A pack holds items of any part. Make a Packs for each part, with parts=.")
 
     def _reads(self, field: Field) -> bool:
-        return is_sequence(field)
+        return View.of(field).is_sequence
 
     def _offer(self) -> dict[Key, Output]:
         require_documents(self.store, "items to pack")
@@ -65,15 +66,16 @@ class Packs(StoreReader):
 
     def _limit_to(self, selection: Selection) -> None:
         super()._limit_to(selection)
-        self._groups = self._aligned(self.fields.values())
-        count, field = len(selection), next(iter(self._groups))
+        self._require_aligned(self.views.values(), self._lengths)
+        count, field = len(selection), next(iter(self.fields.values()))
         self._members = np.empty(count, item_dtype(self.store))
         firsts, packed, rows, blocks = [np.zeros(1, np.int64)], 0, 0, -(-count // _BLOCK)
         for block in range(blocks):
             positions = np.arange(count * block // blocks, count * (block + 1) // blocks)
             items = selection.items(permute(positions, count, derive(0, self.seed)))
             lengths = self._fitting(field, items)
-            order, ends = _pack(lengths, self.length)
+            order, ends = np.empty(np.count_nonzero(lengths), np.int64), np.empty(len(lengths), np.int64)
+            ends = ends[: _pack(lengths, self.length, order, ends)]
             self._members[packed : packed + len(order)] = items[order]
             firsts.append(packed + ends)
             packed, rows = packed + len(order), rows + int(lengths.sum())
@@ -81,7 +83,7 @@ class Packs(StoreReader):
         self.fill = rows / max(1, len(self) * self.length)
 
     def _fitting(self, field: Field, items: Ints) -> Ints:
-        lengths = self._lengths(field, items)
+        lengths = field.spans(items, self.take)[1]
         if not self.truncate and (over := lengths > self.length).any():
             raise ShardsetError(
                 f"item {items[over][0]:,} has {lengths[over][0]:,} rows of {field.name!r}, "
@@ -95,13 +97,13 @@ class Packs(StoreReader):
     def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
         owner, step = expand(self._firsts[samples + 1] - self._firsts[samples])
         items, located = self._members[self._firsts[samples][owner] + step].astype(np.int64), {}
-        for field, names in self._groups.items():
-            start, lengths = field.spans(items, self.take)
+        for views in self._sharing:
+            start, lengths = views[0].field.spans(items, self.take)
             count = np.minimum(lengths, self.length)
             before = np.cumsum(count) - count
             inputs = Spans(start, count, (self.length,), owner, before - before[np.arange(len(step)) - step])
             targets = replace(inputs, start=start + self.shift, count=np.clip(lengths - self.shift, 0, count))
-            for name in names:
+            for name in (view.field.name for view in views):
                 located[Key(name)], located[Key(name, ".next")] = inputs, targets
         if SEGMENT_KEYS.intersection(self.keys.values()):
             located |= segment_spans(inputs, len(samples), self.length)
@@ -109,14 +111,16 @@ class Packs(StoreReader):
 
 
 @compiled
-def _pack(lengths: Ints, room: int) -> tuple[Ints, Ints]:
-    """Fill one pack after another with the longest item that still fits. Returns the items in order, and each end."""
+def _pack(lengths: Ints, room: int, order: Ints, ends: Ints) -> int:
+    """Fill one pack after another with the longest item that still fits, and return the number of packs.
+
+    `order` receives the items, and `ends` where each pack ends among them.
+    """
     longest = lengths.max()
     head, following = np.full(longest + 1, -1), np.empty(len(lengths), np.int64)  # a stack of items for each length
     for item in range(len(lengths)):
         following[item], head[lengths[item]] = head[lengths[item]], item
     shorter = np.arange(longest + 1)  # union-find: leads to the next length, downwards, that may have items left
-    order, ends = np.empty((lengths > 0).sum(), np.int64), np.empty(len(lengths), np.int64)
     placed, packs, free = 0, 0, room
     while placed < len(order):
         length = min(free, longest)
@@ -128,4 +132,4 @@ def _pack(lengths: Ints, room: int) -> tuple[Ints, Ints]:
             placed, free = placed + 1, free - length
         if not length or placed == len(order):
             ends[packs], packs, free = placed, packs + 1, room
-    return order, ends[:packs].copy()
+    return packs

@@ -1,8 +1,10 @@
 """Rows: a sample is one row, whichever item it is in."""
 
+from dataclasses import replace
+
 from ...format import UsageError
 from ...format.dtypes import Ints
-from ..batch.keys import Key, field_output
+from ..batch.keys import Key
 from ..batch.spans import Output, Spans
 from ..sampling.epoch import Epoch
 from .stream import StreamReader
@@ -21,7 +23,7 @@ class Rows(StreamReader):
         for field in self.fields.values():
             if field.kind != "array":
                 raise UsageError(f"Rows can't read {field!r}, which is not an array.")
-        return {Key(name): field_output(field, ()) for name, field in self.fields.items()}
+        return {Key(name): replace(view.output(), fixed=(), time=0, marks=()) for name, view in self.views.items()}
 
     def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
         return {Key(name): Spans(stream.rows(samples), 1) for stream, names in self._streams.items() for name in names}

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ...format import UsageError
-from ..batch.keys import INT32, INT64, Key, field_output
+from ..batch.keys import INT32, INT64, Key
 from ..batch.spans import Output, Spans
 from ..gather.kernel import COUNTING
 from ..ragged import spread
-from ..store_reader import StoreReader, is_sequence
+from ..store_reader import StoreReader
 
 POSITIONS, SEGMENTS, CU_SEQLENS = Key(extra="position_ids"), Key(extra="segment_ids"), Key(extra="cu_seqlens")
 SEGMENT_KEYS = frozenset({POSITIONS, SEGMENTS, CU_SEQLENS})
@@ -16,10 +16,10 @@ SEGMENT_KEYS = frozenset({POSITIONS, SEGMENTS, CU_SEQLENS})
 def sequence_outputs(reader: StoreReader, length: int, shift: int) -> dict[Key, Output]:
     """The keys of a reader whose samples are `length` rows, of any number of items."""
     offered: dict[Key, Output] = {}
-    for name, field in reader.fields.items():
-        if not is_sequence(field):
-            raise UsageError(f"{type(reader).__name__} can't cut {field!r}, which is not a sequence of like rows.")
-        offered |= {Key(name, suffix): field_output(field, (length,)) for suffix in ("", ".next")[: 1 + bool(shift)]}
+    for name, view in reader.views.items():
+        if not view.is_sequence:
+            raise UsageError(f"{type(reader).__name__} can't cut {view.field!r}, which is not a sequence of like rows.")
+        offered |= {Key(name, suffix): view.window(length) for suffix in ("", ".next")[: 1 + bool(shift)]}
     ids = Output(INT64, INT64, fixed=(length,))
     return offered | {POSITIONS: ids, SEGMENTS: ids, CU_SEQLENS: Output(INT32, INT32, "cu_seqlens", fixed=(length,))}
 

@@ -10,17 +10,18 @@ from ...format.read.field import Take
 from ..batch.spans import Spans
 from ..ragged import Sizes, expand, pick, spread
 from ..selection import Selection, along_runs
-from ..store_reader import StoreReader, is_sequence
+from ..store_reader import StoreReader
+from ..view import View
 
 _PROBES = 4096  # about as many lookups as cost the same as the call that makes them
 
 
 class Stream:
-    def __init__(self, field: Field, selection: Selection, take: Take) -> None:
-        self._field, self._take = field, take
+    def __init__(self, view: View, selection: Selection, take: Take) -> None:
+        self._view, self._field, self._take = view, view.field, take
         starts, counts = [np.zeros(0, np.int64)], [np.zeros(1, np.int64)]
         for firsts, lasts in selection.runs():
-            start, stop = field.spans(firsts, take)[0], np.add(*field.spans(lasts, take))
+            start, stop = map(view.rows, (view.field.spans(firsts, take)[0], np.add(*view.field.spans(lasts, take))))
             starts.append(start[stop > start])
             counts.append((stop - start)[stop > start])
         self._starts, self._firsts = np.concatenate(starts), np.cumsum(np.concatenate(counts))
@@ -60,7 +61,7 @@ class Stream:
 
     def items(self, rows: Ints) -> Ints:
         """The item that holds each of the field's rows, by searching the offsets where they lie on disk."""
-        offsets, width = self._field.offsets, self._field.items
+        offsets, width, rows = self._field.offsets, self._field.items, self._view.stored_rows(rows)
         if offsets is None:
             return rows // max(1, self._field.max_length)
         low, ways = np.zeros(len(rows), np.int64), min(64, max(2, _PROBES // max(1, len(rows))))
@@ -83,10 +84,14 @@ class StreamReader(StoreReader):
         """Where in the stream each sample begins."""
 
     def _reads(self, field: Field) -> bool:
-        return is_sequence(field)
+        return View.of(field).is_sequence
 
     def _limit_to(self, selection: Selection) -> None:
         super()._limit_to(selection)
-        groups = self._aligned(self.fields.values())
-        self._streams = {Stream(field, selection, self.take): names for field, names in groups.items()}
+        self._require_aligned(self.views.values(), lambda view, items: view.rows(view.field.spans(items, self.take)[1]))
+        self._streams = {}
+        for views in self._sharing:
+            for ratio in dict.fromkeys(view.ratio for view in views):
+                alike = [view for view in views if view.ratio == ratio]
+                self._streams[Stream(alike[0], selection, self.take)] = [view.field.name for view in alike]
         self._stream = next(iter(self._streams))

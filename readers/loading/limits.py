@@ -58,7 +58,6 @@ def _digest(values: list[Any]) -> str:
 
 
 def limits(reader: Any, batch_size: BatchSize | None, max_rows: Mapping[str, int] | None, by_part: bool) -> Limits:
-    by_part = by_part or isinstance(batch_size, Mapping) or callable(batch_size)
     if not isinstance(reader, StoreReader if by_part else Reader):
         raise UsageError(f"Batches by {'part' if by_part else 'max_rows'} need the index of a reader, not {reader!r}.")
     if max_rows is not None and not isinstance(max_rows, Mapping):

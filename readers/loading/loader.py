@@ -4,19 +4,22 @@ import functools
 import itertools
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from ...format import UsageError
 from ..batch.plan import Plan
-from ..options import whole_number
+from ..kinds.mix import Mix
+from ..options import flag, function_or_none, whole_number
 from ..reader import Reader, require_stock
-from ..sampling.epoch import Epoch
+from ..sampling.epoch import AUGMENT
+from ..sampling.position import Cursor
 from ..sampling.ranks import own_cpus
-from ..sampling.schedule import Cursor, Steps
+from ..sampling.schedule import Steps
+from . import lightning
 from .device import Transfer
-from .lightning import EpochHook
 from .limits import BatchSize
 from .prefetch import prefetched
 from .sampling import Sampling
@@ -34,12 +37,15 @@ class Loader(Sampling):
     threads: how many fill batches beside the loop's own, which helps whenever it would otherwise wait. By default
         the rest of this rank's share of the CPUs, from 1 to 4.
     prefetch: how many batches, or groups of small ones, are read ahead; by default three more than the threads.
-    transform: a function of each batch, run in any of those threads, in no fixed order.
+    augment: a function of a batch and a `torch.Generator`, run in those threads. The generator is seeded by the
+        batch's place in the run, so a resumed run draws the same numbers.
+    transform: a function of each batch, run after that as the loop's own code would be: in its thread, and in order.
     pin_memory, device: where the tensors end up. A CUDA device implies pinning.
     `Sampling` has the other options.
     """
 
     reader: Reader
+    batch_sampler = None
 
     def __init__(
         self,
@@ -48,6 +54,7 @@ class Loader(Sampling):
         *,
         threads: int | None = None,
         prefetch: int | None = None,
+        augment: Callable[[Any, torch.Generator], Any] | None = None,
         transform: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         device: torch.device | str | int | None = None,
@@ -59,44 +66,76 @@ class Loader(Sampling):
         super().__init__(reader, batch_size, **options)
         self.threads = None if threads is None else whole_number("threads", threads, 0)
         self.prefetch = None if prefetch is None else whole_number("prefetch", prefetch)
-        self.transform, self.pin_memory = transform, pin_memory
-        self.device = None if device is None else torch.device(device)
-        self.sampler, self.batch_sampler = EpochHook(self), None  # what Lightning looks for
+        self.augment, self.transform = function_or_none("augment", augment), function_or_none("transform", transform)
+        self.pin_memory, self.device = flag("pin_memory", pin_memory), None if device is None else torch.device(device)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._run(self._produce)
+        if (loop := self._begin()) is None:
+            return
+        try:
+            with closing(self._run(loop, self._produce)) as batches:
+                for batch in batches:
+                    yield batch
+                    if loop.is_look:
+                        self._commit(loop)
+            self._position.finish(loop)
+        finally:
+            self._position.end(loop)
+
+    @property
+    def sampler(self) -> SimpleNamespace:
+        """Code that was written for a DataLoader calls `loader.sampler.set_epoch`."""
+        return SimpleNamespace(set_epoch=self.set_epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start an epoch, unless it is under way. After a resume, epochs that were already finished are empty."""
+        if not lightning.sets_epoch(self, epoch):
+            self._position.set_epoch(whole_number("epoch", epoch, 0))
 
     def _produce(self, schedule: Iterator[Steps]) -> Generator[tuple[Any, Cursor, bool], None, None]:
         transfer = Transfer(self.device, self.pin_memory)
-        threads = max(1, min(_MOST_THREADS, own_cpus() - 1)) if self.threads is None else self.threads
-        plans = self._plans(schedule, transfer)
-        inline = (task() for tasks in plans for task in tasks)
-        with closing(prefetched(plans, threads, self.prefetch or threads + 3) if threads else inline) as groups:
+        with closing(self._groups(self._plans(schedule, transfer))) as groups:
             for batches, event, cursors, fillers in groups:
                 batches.reverse()  # popping them leaves the loop with the only reference, so their buffers are reused
                 for cursor, filler in zip(cursors, fillers, strict=True):
+                    if self.transform is not None:
+                        batches[-1:], event = transfer.send([self.transform(batches[-1])])
                     yield transfer.receive(batches.pop(), event), cursor, filler
+
+    def _groups(self, plans: Iterator[list[Callable[[], Group]]]) -> Generator[Group, None, None]:
+        """`augment` never runs in the loop's thread, whose autocast and grad mode would reach only some batches."""
+        threads = max(1, min(_MOST_THREADS, own_cpus() - 1)) if self.threads is None else self.threads
+        if not threads and self.augment is None:
+            return (fill() for fills in plans for fill in fills)
+        depth = (self.prefetch or threads + 3) if threads else 0
+        return prefetched(plans, max(1, threads), depth, helping=self.augment is None)
 
     def _plans(self, schedule: Iterator[Steps], transfer: Transfer) -> Iterator[list[Callable[[], Group]]]:
         # Blocks are meant for the kernel's read-ahead. An unshuffled order may still be scattered by its batching.
-        scattered, most = {"blocks": False, "sequential": None}.get(self.order, True), 1
+        scattered = (
+            True if isinstance(self.reader, Mix) else {"blocks": False, "sequential": None}.get(self.order, True)
+        )
+        most = 1
         for rest in schedule:
             while rest.cursors:
                 steps, rest = rest.cut(most)
-                plan = self.reader.plan(steps.samples, steps.bounds, Epoch(self.seed, steps.epoch), scattered)
+                plan = self.reader.plan(steps.samples, steps.bounds, steps.epoch, scattered)
                 most = max(1, _PLAN_SPANS * len(steps.cursors) // max(1, plan.span_count))
-                yield self._tasks(plan, steps, transfer)
+                yield self._fills(plan, steps, transfer)
 
-    def _tasks(self, plan: Plan, steps: Steps, transfer: Transfer) -> list[Callable[[], Group]]:
+    def _fills(self, plan: Plan, steps: Steps, transfer: Transfer) -> list[Callable[[], Group]]:
         count = len(steps.cursors)
-        # A transform may be slow, and should keep every thread busy.
-        size = 1 if self.transform else max(1, min(count // 4, _GROUP_BATCHES, _GROUP_BYTES // max(1, *plan.sizes())))
+        # Augmenting may be slow, and should keep every thread busy.
+        size = 1 if self.augment else max(1, min(count // 4, _GROUP_BATCHES, _GROUP_BYTES // max(1, *plan.sizes())))
         firsts = [*range(0, count, size), count]
         return [functools.partial(self._fill, plan, steps, a, b, transfer) for a, b in itertools.pairwise(firsts)]
 
     def _fill(self, plan: Plan, steps: Steps, first: int, stop: int, transfer: Transfer) -> Group:
-        with transfer.context():
+        with transfer.context(), torch.inference_mode(False):  # the same tensors, whichever thread this is
             batches = [self.reader.unwrap(batch) for batch in plan.fill(first, stop, transfer.allocate)]
-            if self.transform is not None:
-                batches = [self.transform(batch) for batch in batches]
-            return *transfer.send(batches), steps.cursors[first:stop], steps.filler[first:stop]
+            if self.augment is not None:
+                seeds = (int(steps.epoch.keys(AUGMENT, start)[0]) for start in steps.starts[first:stop])
+                generators = (torch.Generator().manual_seed(seed) for seed in seeds)
+                batches = list(map(self.augment, batches, generators))
+            batches, event = transfer.send(batches) if self.transform is None else (batches, None)
+            return batches, event, steps.cursors[first:stop], steps.filler[first:stop]

@@ -1,6 +1,6 @@
 """What Sampler and Loader share: the sampling options, and the place that the loop has reached."""
 
-import copy
+import functools
 import logging
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sized
@@ -9,20 +9,24 @@ from typing import Any, TypeVar
 
 from torch.utils.data import get_worker_info
 
-from ...format import ShardsetError, UsageError
-from ..options import one_of, refuse_unknown, whole_number
+from ...format import UsageError
+from ..kinds.mix import Mix
+from ..options import flag, one_of, refuse_unknown, whole_number
 from ..reader import Reader
 from ..sampling.batching import EqualBatches, SortedBatches
 from ..sampling.epoch import Epoch
 from ..sampling.orders import ORDERS, Orders
+from ..sampling.position import Cursor, Loop, Position
 from ..sampling.ranks import first_announced, rank_and_world
-from ..sampling.schedule import Batching, Cursor, Schedule, Steps
+from ..sampling.schedule import Batching, Schedule, Steps
+from ..state.course import Course, Rules
+from ..state.identity import described, differences
 from .limits import BatchSize, limits
 
 T = TypeVar("T")
 Produce = Callable[[Iterator[Steps]], Generator[tuple[T, Cursor, bool], None, None]]
 
-STATE_VERSION = 1
+_JITTER = 0.025  # which is about the padding that it adds
 
 
 class Sampling:
@@ -37,6 +41,7 @@ class Sampling:
     steps_multiple_of: make an epoch's steps a multiple of this, for gradient accumulation.
     drop_last: drop the last samples instead of sharing them among the ranks.
     even: give a rank that would get nothing a repeated sample, and set `filler`, so all ranks take the same steps.
+    allow_changes: let a state be loaded after the weights, sources or length of a Mix have changed.
     """
 
     def __init__(
@@ -56,35 +61,36 @@ class Sampling:
         steps_multiple_of: int = 1,
         drop_last: bool = False,
         even: bool = True,
+        allow_changes: bool = False,
         **unknown: Any,
     ) -> None:
         refuse_unknown(self, unknown)
-        self.order = order or ("sequential" if shuffle is False else "shuffle")
-        one_of("order", self.order, ORDERS)
-        if shuffle is not None and shuffle == (self.order == "sequential"):
-            raise UsageError(f"shuffle={shuffle} contradicts order={order!r}.")
-        if (rank, world_size) != (None, None) and whole_number("rank", rank, 0) >= whole_number(
-            "world_size", world_size
-        ):
-            raise UsageError(f"There is no rank {rank} in a world of {world_size}.")
-        self.reader, self.seed, self._filler = reader, whole_number("seed", seed, 0), False
+        self.order = _order(order, shuffle)
+        if (rank, world_size) != (None, None):
+            rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size)
+            if rank >= world_size:
+                raise UsageError(f"There is no rank {rank} in a world of {world_size}.")
+        self.reader, self.seed = reader, whole_number("seed", seed, 0)
         self.epochs = None if epochs is None else whole_number("epochs", epochs)
-        self._orders = Orders(self.order, len(reader), self.seed, whole_number("block_size", block_size))
-        planned = max_rows or by_part or isinstance(batch_size, Mapping) or callable(batch_size)
+        by_part = flag("by_part", by_part) or isinstance(batch_size, Mapping) or callable(batch_size)
+        is_sorted = by_part or max_rows not in (None, {})
         self._batching = (
-            limits(reader, batch_size, max_rows, by_part) if planned else whole_number("batch_size", batch_size)
+            limits(reader, batch_size, max_rows, by_part) if is_sorted else whole_number("batch_size", batch_size)
         )
+        self._orders = Orders(self.seed, whole_number("block_size", block_size))
+        self._given_ranks, self._allow_changes = (rank, world_size), flag("allow_changes", allow_changes)
+        self._dealing = (
+            whole_number("steps_multiple_of", steps_multiple_of),
+            flag("drop_last", drop_last),
+            flag("even", even),
+        )
+        rules = Rules(len(reader), self.order, _JITTER if max_rows and self.order != "sequential" else 0, None)
+        if isinstance(reader, Mix):  # it shuffles each source, and another shuffle would undo their taking turns
+            rules = rules._replace(order="sequential", blend=reader.blend)
+        self._course, self._position = Course(reader, rules), Position(restarts=self.order == "sequential")
+        self._lengths: dict[tuple[int, int, int], int] = {}
         if not len(reader):
             logging.getLogger("shardset").warning("There is nothing to sample from %r.", reader)
-        self._place = rank, world_size
-        self._dealing = whole_number("steps_multiple_of", steps_multiple_of), drop_last, even
-        self._lengths: dict[tuple[int, int, int], int] = {}
-        self._told_length: int | None = None  # what len() last gave
-        self._identity: dict[str, Any] | None = None
-        self._cursor = Cursor()
-        self._placed = False  # the cursor was set by hand, and no batch has been taken since
-        self._restored = False  # and it came from a saved state
-        self._skip = False  # set_epoch has asked for an epoch that the saved state had finished
 
     def __repr__(self) -> str:
         batching = {"batch_size": self._batching} if isinstance(self._batching, int) else self._batching.options()
@@ -97,11 +103,9 @@ class Sampling:
         if self.epochs is None:
             raise TypeError(f"An endless {type(self).__name__} has no length.")
         first = self.epoch // self.epochs * self.epochs
-        if isinstance(self._batching, int):
-            self._told_length = self.epochs * self._length(first)
-        else:
-            self._told_length = sum(map(self._length, range(first, first + self.epochs)))
-        return self._told_length
+        if isinstance(self._batching, int):  # only a resumed epoch can be unlike the next
+            return self.steps_in(self.epoch) + (self.epochs - 1) * self.steps_in(self.epoch + 1)
+        return sum(map(self.steps_in, range(first, first + self.epochs)))
 
     def __bool__(self) -> bool:
         return self.epochs is None or len(self) > 0
@@ -109,131 +113,121 @@ class Sampling:
     @property
     def epoch(self) -> int:
         """The epoch of the next batch."""
-        return self._cursor.epoch
+        return self._position.shown.epoch
 
     @property
     def position(self) -> int:
         """How many of that epoch's samples all ranks together have received."""
-        return self._cursor.position
+        return self._position.shown.position
 
     @property
     def filler(self) -> bool:
         """Whether the last batch is a repeated sample that only keeps this rank in step. Give it no weight."""
-        return self._filler
+        return self._position.filler
+
+    @property
+    def placed(self) -> Cursor | None:
+        """Where `seek` or a state has put this, until a loop moves on from there."""
+        return self._position.placed
 
     def seek(self, epoch: int, position: int = 0) -> None:
         """Make the next batch begin at a position of an epoch's order."""
         epoch, position = whole_number("epoch", epoch, 0), whole_number("position", position, 0)
-        if position > self._orders.size:
-            raise UsageError(f"There is no position {position:,} in an epoch of {self._orders.size:,} samples.")
-        cursor = Cursor(epoch + 1) if position == self._orders.size > 0 else Cursor(epoch, position)
-        self._move(cursor, restored=self._restored and cursor == self._cursor)
+        if position > (size := self._course.rules(epoch).size):
+            raise UsageError(f"There is no position {position:,} in an epoch of {size:,} samples.")
+        self.place(Cursor(epoch + 1) if position == size > 0 else Cursor(epoch, position))
 
-    def set_epoch(self, epoch: int) -> None:
-        """Start an epoch, unless it is under way. After a resume, epochs that were already finished are empty."""
-        self._skip = self._restored and epoch < self.epoch
-        if epoch != self.epoch and not self._skip:
-            self.seek(epoch)
+    def place(self, cursor: Cursor, restored: bool = False, follow: bool = True) -> None:
+        """`seek` without its checks. A loop that is running will `follow`, or else keep to its own course."""
+        self._position.place(cursor, "state" if restored else "seek", follow)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON, the same on all ranks. It counts the batches that the loop has received."""
-        return self._state(self._cursor)
+        return self._course.save(self._position.saved, self._identity)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a saved state, at any world size. A state of other data, seed or order is refused."""
-        is_ours = isinstance(state, Mapping) and state.get("version") == STATE_VERSION
-        if not is_ours or not isinstance(state.get("fingerprint"), Mapping):
-            raise ShardsetError(f"This is not a version {STATE_VERSION} state of a shardset loader: {state!r:.200}.")
-        if changes := _changes(state["fingerprint"], self._fingerprint(), "{} was {!r} and is {!r}"):
-            raise ShardsetError(
-                f"The saved state is of another run: {changes}. Undo that, or choose a place with seek()."
-            )
-        cursor = Cursor(*(whole_number(name, state.get(name), 0) for name in Cursor._fields))
-        self.seek(cursor.epoch, cursor.position)  # for its checks
-        self._move(cursor, restored=True)
+        self.place(self._course.load(state, self._identity, self._allow_changes), restored=True)
+        self._lengths = {}
 
-    def _move(self, cursor: Cursor, restored: bool = False) -> None:
-        self._cursor, self._placed, self._restored, self._skip = cursor, True, restored, False
-
-    def _run(self, produce: Produce[T]) -> Generator[T, None, None]:
-        """One `for` loop. The cursor moves as each batch is handed over, and whatever was read ahead is disposable."""
-        if get_worker_info() is not None and self._place == (None, None):
-            raise UsageError(
-                f"Every DataLoader worker would run this whole {type(self).__name__}. Loop over it directly."
-            )
-        if self._place == (None, None):
-            self._check_ranks_agree()
-        if self._skip:
-            self._skip = False
-            return
-        if self.order == "sequential" and not self._placed:
-            self._cursor = Cursor(self._cursor.epoch)
-        if not self._placed and self._cursor.position and self._has_no_step_left():
-            self._cursor = Cursor(self._cursor.epoch + 1)
-        end = self._end()
-        while end is None or self._cursor.epoch < end:
-            process = os.getpid()
-            with closing(produce(self._schedule().steps(self._cursor, end))) as stream:
-                for value, cursor, self._filler in stream:
-                    self._cursor, self._placed, self._restored = cursor, False, False
-                    yield value
-                    if self._cursor is not cursor or os.getpid() != process:  # a seek, another loop, or a fork
-                        end = self._end() if self._placed else end
-                        break
-                else:
-                    self._cursor, self._placed, self._restored = Cursor(end or 0), False, False
-
-    def _has_no_step_left(self) -> bool:
-        """With even=False, a rank's share of an epoch can end a step before the epoch does."""
+    def steps_in(self, epoch: int) -> int:
+        """This rank's steps in a whole epoch."""
         schedule = self._schedule()
-        return not schedule.even and next(schedule.steps(self._cursor, self._cursor.epoch + 1), None) is None
-
-    def _check_ranks_agree(self) -> None:
-        if self._schedule().world == 1:
-            return
-        if changes := _changes(
-            *first_announced(self._fingerprint()), "{} is {!r} on another rank and {!r} on this one"
-        ):
-            raise UsageError(
-                f"The ranks would not divide one order among them: {changes}. Give all ranks the same reader and "
-                "seed, or pass rank=0, world_size=1 for data that is this rank's own."
-            )
-
-    def _end(self) -> int | None:
-        return None if self.epochs is None else (self._cursor.epoch // self.epochs + 1) * self.epochs
-
-    def _length(self, epoch: int) -> int:
-        schedule = self._schedule()
-        key = 0 if isinstance(self._batching, int) else epoch, schedule.rank, schedule.world
-        if key not in self._lengths:
-            self._lengths[key] = schedule.length(key[0])
+        deciding = self._course.rules(epoch).size if isinstance(self._batching, int) else epoch
+        if (key := (deciding, schedule.rank, schedule.world)) not in self._lengths:
+            self._lengths[key] = schedule.length(epoch)
         return self._lengths[key]
 
+    def steps_left(self, cursor: Cursor) -> int:
+        return self._schedule().steps_left(cursor)
+
+    def _begin(self) -> Loop | None:
+        if get_worker_info() is not None and self._given_ranks == (None, None):
+            name = type(self).__name__
+            raise UsageError(f"Every DataLoader worker would run this whole {name}. Loop over it directly.")
+        schedule, loop = self._schedule(), self._position.begin()
+        # With even=False, a rank's share of an epoch can end a step before the epoch does.
+        may_be_over = loop and loop.start.position and not schedule.even and not self.placed
+        if loop and may_be_over and next(schedule.steps(loop.start, loop.start.epoch + 1), None) is None:
+            loop.start = loop.cursor = Cursor(loop.start.epoch + 1)
+        return loop
+
+    def _run(self, loop: Loop, produce: Produce[T]) -> Generator[T, None, None]:
+        """A loop's batches. Its cursor moves as each is handed over, and whatever was read ahead is disposable."""
+        while True:
+            end, process = self._end_of(loop), os.getpid()
+            with closing(produce(self._schedule().steps(loop.cursor, end))) as stream:
+                for value, cursor, filler in stream:
+                    self._position.hand_over(loop, cursor, filler)
+                    yield value
+                    if loop.moved or os.getpid() != process:  # a forked child has none of the threads
+                        break
+                else:
+                    loop.cursor = Cursor(end or 0)
+                    return
+            if loop.moved:
+                self._position.follow(loop)
+
+    def _commit(self, loop: Loop) -> None:
+        """Only a loop that is more than a look is compared, so that one rank may look at whatever it likes."""
+        if self._given_ranks == (None, None) and self._schedule().world > 1:
+            wording = "{} is {!r:.200} on another rank and {!r:.200} on this one"
+            if found := described(differences(*first_announced(self._identity)), wording):
+                raise UsageError(
+                    f"The ranks would not divide one order among them: {found}. Give all ranks the same reader and "
+                    "seed, or pass rank=0, world_size=1 for data that is this rank's own."
+                )
+        self._position.commit(loop)
+
+    def _end_of(self, loop: Loop) -> int | None:
+        return None if self.epochs is None else (loop.start.epoch // self.epochs + 1) * self.epochs
+
     def _schedule(self) -> Schedule:
-        rank, world = rank_and_world(*self._place)
+        rank, world = rank_and_world(*self._given_ranks)
         return Schedule(self._batches_of, rank, world, *self._dealing)
 
-    def _batches_of(self, epoch: int) -> Batching:
-        size, order = self._orders.size, self._orders.of(epoch)
+    def _batches_of(self, number: int) -> Batching:
+        rules = self._course.rules(number)
+        order, epoch = self._orders.of(rules.order, rules.size, number), Epoch(self.seed, number, rules.blend)
         if isinstance(self._batching, int):
-            return EqualBatches(size, self._batching, order)
-        return SortedBatches(size, self._batching.measure, order, Epoch(self.seed, epoch), self.order != "sequential")
+            return EqualBatches(rules.size, self._batching, order, epoch)
+        return SortedBatches(rules.size, self._batching.measure, order, epoch, self.order != "sequential", rules.jitter)
 
-    def _state(self, cursor: Cursor) -> dict[str, Any]:
-        return {"version": STATE_VERSION, **cursor._asdict(), "fingerprint": copy.deepcopy(self._fingerprint())}
-
-    def _fingerprint(self) -> dict[str, Any]:
-        if self._identity is None:
-            self._identity = {
-                **(self.reader.identity() if isinstance(self.reader, Reader) else {}),
-                "samples": self._orders.size,
-                "seed": self.seed,
-                "order": f"blocks of {self._orders.block_size}" if self.order == "blocks" else self.order,
-                **({} if isinstance(self._batching, int) else self._batching.identity()),
-            }
-        return self._identity
+    @functools.cached_property
+    def _identity(self) -> dict[str, Any]:
+        return {
+            **(self.reader.identity() if isinstance(self.reader, Reader) else {}),
+            "samples": self._course.usual.size,
+            "seed": self.seed,
+            "order": f"blocks of {self._orders.block_size}" if self.order == "blocks" else self.order,
+            **({} if isinstance(self._batching, int) else self._batching.identity()),
+        }
 
 
-def _changes(theirs: Mapping[str, Any], ours: Mapping[str, Any], wording: str) -> str:
-    differing = (name for name in {**ours, **theirs} if theirs.get(name) != ours.get(name))
-    return "; ".join(wording.format(name, theirs.get(name), ours.get(name)) for name in differing)
+def _order(order: str | None, shuffle: bool | None) -> str:
+    shuffle = None if shuffle is None else flag("shuffle", shuffle)
+    chosen = ("sequential" if shuffle is False else "shuffle") if order is None else order
+    one_of("order", chosen, ORDERS)
+    if shuffle == (chosen == "sequential"):
+        raise UsageError(f"shuffle={shuffle} contradicts order={order!r}.")
+    return chosen

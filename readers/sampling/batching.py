@@ -1,20 +1,22 @@
 """An epoch as one list of batches, before it is dealt to ranks. A batch is a run of positions."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ...format.dtypes import Array, Ints
 from ..jit import compiled
 from ..ragged import expand
-from .epoch import BATCHES, Epoch
+from .epoch import BATCHES, JITTER, Epoch
 from .orders import Order
-from .shuffle import permute
+from .shuffle import Hashes, permute
 
 # For each of some samples: its part, the most samples that a batch with it may have, and its share of the budget.
 Measure = Callable[[Ints, Epoch], tuple[Ints, Ints, Array]]
 
 _BLOCK_BITS, _FILL_BITS, _PART_BITS = 18, 25, 20
+_TRADES = 3  # that each sample is offered
 
 
 class EqualBatches:
@@ -22,8 +24,8 @@ class EqualBatches:
 
     fixed_cuts = False
 
-    def __init__(self, size: int, batch_size: int, order: Order) -> None:
-        self.size, self._batch_size, self.samples = size, batch_size, order
+    def __init__(self, size: int, batch_size: int, order: Order, epoch: Epoch) -> None:
+        self.size, self._batch_size, self.samples, self.epoch = size, batch_size, order, epoch
 
     def ends(self, position: int, count: int) -> Ints:
         """Where the next `count` batches end, or as many as there are."""
@@ -41,12 +43,16 @@ class EqualBatches:
 
 
 class SortedBatches:
-    """Batches by budget or by part. Each block of the order is sorted, cut, and its batches shuffled, when reached."""
+    """Batches by budget or by part. Each block of the order is sorted, cut, and its batches shuffled, when reached.
+
+    `jitter` is how far, as a share of its length, a sample may then move, so that batches differ between epochs.
+    """
 
     fixed_cuts = True
 
-    def __init__(self, size: int, measure: Measure, order: Order, epoch: Epoch, shuffled: bool) -> None:
-        self.size, self._measure, self._order, self._epoch, self._shuffled = size, measure, order, epoch, shuffled
+    def __init__(self, size: int, measure: Measure, order: Order, epoch: Epoch, shuffled: bool, jitter: float) -> None:
+        self.size, self._measure, self._order, self.epoch, self._shuffled = size, measure, order, epoch, shuffled
+        self._jitter = jitter
         self._blocks = -(-size // 2**_BLOCK_BITS)
         self._block_size = -(-size // max(1, self._blocks)) or 1
         self._planned: dict[int, tuple[Ints, Ints]] = {}
@@ -68,7 +74,7 @@ class SortedBatches:
         return inner
 
     def count(self) -> int:
-        self._counts = self._counts or [len(self._cut(block)[1]) for block in range(self._blocks)]
+        self._counts = self._counts or [len(self._cut(block).ends) for block in range(self._blocks)]
         return sum(self._counts)
 
     def start_of(self, batch: int) -> int:
@@ -84,32 +90,70 @@ class SortedBatches:
     def _block(self, block: int) -> tuple[Ints, Ints]:
         """A block's samples in their final order, and the positions at which its batches end."""
         if block not in self._planned:
-            samples, ends = self._cut(block)
+            cut = self._cut(block)
+            samples, ends = cut.samples, cut.ends
+            if self._jitter:
+                held = np.arange(len(samples))
+                _trade(held, *cut[1:], self._jitter, self.epoch.keys(JITTER, block, held))
+                samples = samples[held]
             if self._shuffled:
-                turn = permute(np.arange(len(ends)), len(ends), self._epoch.keys(BATCHES, block))
+                turn = permute(np.arange(len(ends)), len(ends), self.epoch.keys(BATCHES, block))
                 sizes = np.diff(ends, prepend=0)[turn]
                 batch, step = expand(sizes)
                 samples, ends = samples[(ends[turn] - sizes)[batch] + step], np.cumsum(sizes)
             self._planned[block] = samples, block * self._block_size + ends
         return self._planned[block]
 
-    def _cut(self, block: int) -> tuple[Ints, Ints]:
+    def _cut(self, block: int) -> "_Cut":
         first = block * self._block_size
         samples = self._order(np.arange(first, min(self.size, first + self._block_size)))
-        parts, most, fill = self._measure(samples, self._epoch)
+        parts, most, fill = self._measure(samples, self.epoch)
         # One integer holds the part, the share of the budget and the place in the order, so that a plain sort does it.
         keys = (parts % 2**_PART_BITS << _FILL_BITS) + ((1 - fill) * (2**_FILL_BITS - 1)).astype(np.int64)
         by_size = np.sort(keys << _BLOCK_BITS | np.arange(len(samples))) & 2**_BLOCK_BITS - 1
-        return samples[by_size], _ends(most[by_size], parts[by_size])
+        parts, most, ends = parts[by_size], most[by_size], np.empty(len(samples), np.int64)
+        return _Cut(samples[by_size], ends[: _find_ends(most, parts, ends)].copy(), parts, most, fill[by_size])
+
+
+class _Cut(NamedTuple):
+    """A block's samples by part and falling size, where its batches end, and each sample's `Measure`."""
+
+    samples: Ints
+    ends: Ints
+    parts: Ints
+    most: Ints
+    fill: Array
 
 
 @compiled
-def _ends(most: Ints, parts: Ints) -> Ints:
+def _find_ends(most: Ints, parts: Ints, ends: Ints) -> int:
     """Cut wherever the part changes, or one more sample would make a batch larger than any of them allows."""
-    ends, count, start, allowed = np.empty(len(most), np.int64), 0, 0, most[0]
+    count, start, allowed = 0, 0, most[0]
     for i in range(1, len(most)):
         allowed = min(allowed, most[i])
         if i - start >= allowed or parts[i] != parts[start]:
             ends[count], count, start, allowed = i, count + 1, i, most[i]
     ends[count] = len(most)
-    return ends[: count + 1].copy()
+    return count + 1
+
+
+@compiled
+def _trade(held: Ints, ends: Ints, parts: Ints, most: Ints, fill: Array, jitter: float, noise: Hashes) -> None:
+    """Let sorted samples of about one size trade places, wherever both fit. Every batch keeps its number of samples."""
+    batch_size, start = np.empty(len(most), np.int64), 0
+    for end in ends:
+        batch_size[start:end], start = end - start, end
+    reach = 0  # the last place whose sample is not too short to trade with the one that was sorted here
+    for here in range(len(most)):
+        reach = max(reach, here)
+        while (
+            reach + 1 < len(most) and parts[reach + 1] == parts[here] and fill[reach + 1] >= fill[here] * (1 - jitter)
+        ):
+            reach += 1
+        for trade in range(_TRADES):
+            there = here + np.int64((noise[here] >> np.uint64(20 * trade)) & np.uint64(2**20 - 1)) % (reach - here + 1)
+            ours, theirs = held[here], held[there]
+            fits = most[ours] >= batch_size[there] and most[theirs] >= batch_size[here]
+            if fits and fill[there] >= fill[ours] * (1 - jitter):
+                held[here], held[there] = theirs, ours
+                break

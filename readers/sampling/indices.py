@@ -1,28 +1,26 @@
 """The indices of one batch, as a Sampler yields them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...format.dtypes import Array, Ints
+from .epoch import Epoch
 
 
 class Indices:
-    """Array-like. It carries the seed and epoch to the reader, in whichever process that is, to place the crops.
+    """Array-like. It carries `drawn_in` to the reader, in whichever process that is, to place crops and deal a Mix.
 
     `filler` marks a repeated sample that only keeps this rank in step with the others.
     """
 
-    def __init__(
-        self, values: Ints, seed: int, epoch: int, filler: bool, on_send: Callable[[], None] | None = None
-    ) -> None:
-        self._values, self.seed, self.epoch, self.filler, self._on_send = values, seed, epoch, filler, on_send
+    def __init__(self, values: Ints, drawn_in: Epoch, filler: bool) -> None:
+        self._values, self.drawn_in, self.filler = values, drawn_in, filler
 
-    def __reduce__(self) -> tuple[type["Indices"], tuple[Ints, int, int, bool]]:
-        if self._on_send is not None:  # being pickled is how indices reach a DataLoader's workers
-            self._on_send()
-        return Indices, (self._values, self.seed, self.epoch, self.filler)
+    @property
+    def epoch(self) -> int:
+        return int(self.drawn_in.number)
 
     def __repr__(self) -> str:
         return f"Indices({np.array2string(self._values, separator=', ', threshold=16)}, epoch={self.epoch})"
@@ -38,7 +36,7 @@ class Indices:
 
     def __getitem__(self, index: int | slice) -> "int | Indices":
         if isinstance(index, slice):
-            return Indices(self._values[index], self.seed, self.epoch, self.filler, self._on_send)
+            return Indices(self._values[index], self.drawn_in, self.filler)
         return int(self._values[index])
 
     def tolist(self) -> list[int]:

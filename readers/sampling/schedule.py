@@ -10,36 +10,35 @@ import numpy as np
 from ...format import UsageError
 from ...format.dtypes import Ints
 from .batching import EqualBatches, SortedBatches
+from .epoch import Epoch
+from .position import Cursor
 
 Batching = EqualBatches | SortedBatches
 
 _MOST_STEPS, _MOST_SAMPLES = 256, 2**17
-
-
-class Cursor(NamedTuple):
-    """The samples and the steps that all ranks together have taken in an epoch."""
-
-    epoch: int = 0
-    position: int = 0
-    step: int = 0
+_MOST_COUNTED = 2**10
 
 
 class Steps(NamedTuple):
     """Some steps of one rank in one epoch: step i has `samples[bounds[i]:bounds[i + 1]]`, and leaves `cursors[i]`."""
 
-    epoch: int
+    epoch: Epoch
     samples: Ints
     bounds: Ints
+    starts: list[int]  # the position of each step's first sample
     cursors: list[Cursor]
     filler: list[bool]
 
     def cut(self, count: int) -> tuple["Steps", "Steps"]:
         """The first `count` steps, and the rest."""
         count = min(count, len(self.cursors))
-        at = self.bounds[count]
-        return (
-            Steps(self.epoch, self.samples[:at], self.bounds[: count + 1], self.cursors[:count], self.filler[:count]),
-            Steps(self.epoch, self.samples[at:], self.bounds[count:] - at, self.cursors[count:], self.filler[count:]),
+        return self._slice(0, count), self._slice(count, len(self.cursors))
+
+    def _slice(self, first: int, stop: int) -> "Steps":
+        bounds, steps = self.bounds[first : stop + 1], slice(first, stop)
+        samples = self.samples[bounds[0] : bounds[-1]]
+        return Steps(
+            self.epoch, samples, bounds - bounds[0], self.starts[steps], self.cursors[steps], self.filler[steps]
         )
 
 
@@ -76,9 +75,20 @@ class Schedule:
         count = batches.count()
         skipped = max(0, count // self.world - 2 * self.multiple)
         cursor = Cursor(epoch, batches.start_of(skipped * self.world), skipped)
-        cuts, _ = self._cuts(batches, cursor, 4 * self.multiple)
+        return skipped + self._own_steps(self._cuts(batches, cursor, 4 * self.multiple)[0])
+
+    def steps_left(self, cursor: Cursor) -> int:
+        """This rank's steps from a cursor to the end of its epoch."""
+        batches, steps, last = self.batches_of(cursor.epoch), 0, False
+        while not last:
+            cuts, last = self._cuts(batches, cursor, _MOST_COUNTED)
+            steps += self._own_steps(cuts)
+            cursor = Cursor(cursor.epoch, int(cuts[-1]), cursor.step + _MOST_COUNTED)
+        return steps
+
+    def _own_steps(self, cuts: Ints) -> int:
         sizes = np.diff(cuts)[self.rank :: self.world]
-        return skipped + (len(sizes) if self.even else int(np.count_nonzero(sizes)))
+        return len(sizes) if self.even else int(np.count_nonzero(sizes))
 
     def _cuts(self, batches: Batching, cursor: Cursor, count: int) -> tuple[Ints, bool]:
         """The positions between all ranks' batches for up to `count` steps, and whether those end the epoch."""
@@ -114,7 +124,7 @@ class Schedule:
             np.minimum(starts, batches.size - 1) - bounds[:-1], np.diff(bounds)
         )
         samples = batches.samples(positions) if cursors else positions
-        return Steps(cursor.epoch, samples, bounds, cursors, filler.tolist()), after
+        return Steps(batches.epoch, samples, bounds, starts.tolist(), cursors, filler.tolist()), after
 
 
 def _share(cuts: Ints, pieces: int, keep_cuts: bool) -> Iterator[int]:

@@ -18,7 +18,9 @@ def derive(key: int | Hashes, *values: int | Ints) -> Hashes:
     """Hash numbers into a key, one after another. Arrays give a key for each entry."""
     keys = _words(key)
     for value in values:
-        keys = _derive(keys, _words(value))
+        words = _words(value)
+        _derive(keys, words, out := np.empty(len(words) if len(keys) == 1 else len(keys), np.uint64))
+        keys = out
     return keys
 
 
@@ -27,8 +29,8 @@ def permute(positions: Ints, size: int, keys: Hashes) -> Ints:
     if len(positions) and not 0 <= positions.min() <= positions.max() < size:
         raise IndexError(f"Positions {positions.min():,} to {positions.max():,} are outside an order of {size:,}.")
     bits = max(_LEAST_BITS, (size - 1).bit_length())
-    keys = np.broadcast_to(keys, positions.shape)
-    return _permute(positions.astype(np.uint64), np.uint64(size), keys.copy(), bits).view(np.int64)
+    _permute(values := positions.astype(np.uint64), np.uint64(size), keys, bits)
+    return values.view(np.int64)
 
 
 def _words(value: int | Ints | Hashes) -> Hashes:
@@ -44,15 +46,13 @@ def _mix(x: np.uint64) -> np.uint64:
 
 
 @compiled
-def _derive(keys: Hashes, values: Hashes) -> Hashes:
-    out = np.empty(len(values) if len(keys) == 1 else len(keys), np.uint64)
+def _derive(keys: Hashes, values: Hashes, out: Hashes) -> None:
     for i in range(len(out)):
         out[i] = _mix(keys[min(i, len(keys) - 1)] ^ _mix(values[min(i, len(values) - 1)] + _GOLDEN))
-    return out
 
 
 @compiled
-def _permute(values: Hashes, size: np.uint64, keys: Hashes, bits: int) -> Hashes:
+def _permute(values: Hashes, size: np.uint64, keys: Hashes, bits: int) -> None:
     """A Feistel network on `bits` bits, applied again to whatever lands outside range(size).
 
     Many values take each round together, so that the CPU overlaps their multiplications.
@@ -61,7 +61,7 @@ def _permute(values: Hashes, size: np.uint64, keys: Hashes, bits: int) -> Hashes
     active = taken = 0
     while active or taken < len(values):
         while active < _LANES and taken < len(values):
-            x[active], key[active], where[active] = values[taken], keys[taken], taken
+            x[active], key[active], where[active] = values[taken], keys[min(taken, len(keys) - 1)], taken
             active, taken = active + 1, taken + 1
         low_bits = np.uint64(bits // 2)
         for turn in range(_ROUNDS):
@@ -77,4 +77,3 @@ def _permute(values: Hashes, size: np.uint64, keys: Hashes, bits: int) -> Hashes
             x[walking], key[walking], where[walking] = x[i], key[i], where[i]
             walking += x[walking] >= size
         active = walking
-    return values

@@ -59,6 +59,18 @@ def test_a_mix_of_many_sources_is_compared_and_leaves_the_job_able_to_make_group
             items_of(loader)
 
 
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_looks_on_one_rank_hang_nothing(reader, shuffle):
+    loader, other, seen = Loader(reader, 2, shuffle=shuffle, seed=20), Loader(reader, 3, seed=21), []
+    if dist.get_rank() == 0:
+        next(iter(other)), next(iter(loader))
+    for batch in loader:
+        seen += of_both([] if loader.filler else batch["index"].tolist())  # a collective at every step
+        if dist.get_rank() == 0:
+            next(iter(loader))
+    assert sorted(seen) == ALL
+
+
 def test_one_rank_may_look_at_data_alone(reader):
     if dist.get_rank() == 0:
         items_of(Loader(reader, 3))

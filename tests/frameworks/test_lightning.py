@@ -1,5 +1,7 @@
 """Loader and Sampler under Lightning, on one rank."""
 
+from itertools import chain
+
 import pytest
 from torch.utils.data import DataLoader
 
@@ -31,11 +33,25 @@ def test_every_checkpoint_resumes_exactly(fit, reader, tmp_path, shuffle, first,
         assert stopped.batches[:steps] + fit(*loaders(), resume=path, **then).batches == wanted
 
 
-def test_a_resume_with_larger_batches_finishes_the_epoch(fit, reader, tmp_path):
-    """Lightning ends that epoch early, as it does on more ranks."""
-    stopped = fit(Loader(reader, 1), checkpoints=tmp_path, max_epochs=1)
-    resumed = fit(Loader(reader, 4), resume=stopped.saved[1][1], max_epochs=2)
-    assert sorted(item for batch in stopped.batches[:2] + resumed.batches for item in batch) == ALL
+@pytest.mark.parametrize("validated", [False, True])
+@pytest.mark.parametrize(("before", "after"), [(2, 4), (2, 11), (4, 1)])
+def test_a_resume_with_another_batch_size_trains_on_every_sample_of_every_epoch(
+    fit, reader, tmp_path, before, after, validated
+):
+    """To Lightning, that is the same as a resume on more or fewer ranks."""
+    validation, wanted = Loader(reader, 4) if validated else None, [*chain(*plain_loop(Loader(reader, 4), 3))]
+    stopped = fit(Loader(reader, before), validation, checkpoints=tmp_path, max_epochs=1)
+    for steps, path in stopped.saved:
+        resumed = fit(Loader(reader, after), validation, resume=path, max_epochs=3)
+        assert [*chain(*stopped.batches[:steps], *resumed.batches)] == wanted
+        assert not validated or len(resumed.validations) >= 2
+
+
+def test_a_resume_with_limit_train_batches_is_exact(fit, reader, tmp_path):
+    options = {"max_epochs": 3, "limit_train_batches": 3}
+    unbroken = fit(Loader(reader, 2), checkpoints=tmp_path, **options)
+    for steps, path in unbroken.saved:
+        assert fit(Loader(reader, 2), resume=path, **options).batches == unbroken.batches[steps:]
 
 
 @pytest.mark.parametrize("every", [{"val_check_interval": 1}, {"check_val_every_n_epoch": 2}], ids=str)
@@ -91,27 +107,32 @@ def test_a_count_that_changes_is_refused_before_a_sample_is_lost(fit, reader, ch
 
 
 def test_a_count_that_changes_neither_skips_nor_repeats_when_reloaded(fit, reader, tmp_path):
-    """From an epoch's last batch, Lightning takes a longer epoch for two, so that run ends one epoch sooner."""
     seed = next(seed for seed in range(100) if len(set(counts(reader, seed))) > 1)
     options = {"validation": Loader(reader, 4), "max_epochs": 3, "reload_dataloaders_every_n_epochs": 1}
     unbroken = fit(varying(reader, seed), checkpoints=tmp_path, **options)
     assert unbroken.batches == plain_loop(varying(reader, seed), 3) and len(unbroken.validations) == 4
-    two_epochs = sum(counts(reader, seed)[:2])
     for steps, path in unbroken.saved:
         batches = unbroken.batches[:steps] + fit(varying(reader, seed), resume=path, **options).batches
-        assert batches == unbroken.batches[: max(len(batches), two_epochs)]
+        assert batches == unbroken.batches
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("role", ["sampler", "batch_sampler"])
-def test_a_dataloader_over_a_sampler_gives_whole_epochs(fit, reader, tmp_path, role, workers):
-    """Its workers start before Lightning sets the epoch, so after a resume they keep the first epoch's order once."""
+@pytest.mark.filterwarnings("ignore:::torchdata")
+@pytest.mark.parametrize("stateful", [False, True])
+@pytest.mark.parametrize(("role", "workers"), [("sampler", 0), ("sampler", 1), ("batch_sampler", 1)])
+def test_a_dataloader_over_a_sampler_resumes_exactly_or_is_refused(fit, reader, tmp_path, role, workers, stateful):
+    from torchdata.stateful_dataloader import StatefulDataLoader
 
-    def stock():
-        batching = {"batch_size": None} if role == "sampler" else {}
-        return DataLoader(reader, num_workers=workers, **{role: Sampler(reader, 2)}, **batching)
+    def make():
+        options = {role: Sampler(reader, 3), "num_workers": workers} | (
+            {"batch_size": None} if role == "sampler" else {}
+        )
+        return (StatefulDataLoader if stateful else DataLoader)(reader, **options)
 
-    unbroken = fit(stock(), checkpoints=tmp_path, max_epochs=3)
-    assert unbroken.batches == plain_loop(Loader(reader, 2), 3)
-    resumed = fit(stock(), resume=unbroken.saved[6][1], max_epochs=3)
-    assert resumed.epochs == {1: unbroken.epochs[0 if workers else 1], 2: unbroken.epochs[2]}
+    unbroken = fit(make(), checkpoints=tmp_path, max_epochs=3)
+    assert unbroken.batches == plain_loop(Loader(reader, 3), 3)
+    for steps, path in unbroken.saved[:10]:
+        if stateful or steps % 4 == 0:
+            assert fit(make(), resume=path, max_epochs=3).batches == unbroken.batches[steps:]
+        else:
+            with pytest.raises(UsageError, match="holds no state"):
+                fit(make(), resume=path, max_epochs=3)

@@ -1,10 +1,18 @@
 """The readers, splits and runs that a release is pinned with, in documented calls that any release can run."""
 
 import itertools
+import json
+from pathlib import Path
 
 from shardset.readers import Crops, Items, Mix, Packs, Rows, Windows, presets
 
+ROOT = Path(__file__).with_name("0.1.0")
+DATA = ROOT / "datasets"
 KINDS = ["pt-chunks", "hdf5-items", "zst-pickle", "pkl-segments", "npy-len"]
+
+
+def pinned(name):
+    return json.loads((ROOT / f"{name}.json").read_bytes())
 
 
 def mix(data):

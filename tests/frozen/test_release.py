@@ -1,22 +1,16 @@
 """What release 0.1.0 (commit 9845fef) stored, by running pin.py, works in every later one. Never regenerate it."""
 
 import hashlib
-import json
-from pathlib import Path
 
 import pytest
-from frozen.pinned_runs import KINDS, READERS, SPLITS, samples_of
+from frozen.pinned_runs import DATA, KINDS, READERS, ROOT, SPLITS, pinned, samples_of
 
 from shardset.converters import convert, verify
 from shardset.format import Store, validate
 from shardset.format.conformance.cases import to_case
 from shardset.readers import Loader, Sampler
 
-ROOT = Path(__file__).with_name("0.1.0")
-DATA = ROOT / "datasets"
-CONTENTS, MEMBERS, STATES = (
-    json.loads((ROOT / f"{name}.json").read_bytes()) for name in ("contents", "splits", "states")
-)
+CONTENTS, MEMBERS, STATES = map(pinned, ("contents", "splits", "states"))
 
 
 def test_the_pinned_files_are_unchanged():
@@ -84,7 +78,7 @@ def test_on_other_ranks_it_skips_and_repeats_nothing(name):
 def test_a_stateful_dataloader_resumes():
     from torchdata.stateful_dataloader import StatefulDataLoader
 
-    run, reader = json.loads((ROOT / "stateful-dataloader.json").read_bytes()), READERS["items"][0](DATA)
+    run, reader = pinned("stateful-dataloader"), READERS["items"][0](DATA)
     loader = StatefulDataLoader(reader, sampler=Sampler(reader, 4, seed=5), batch_size=None)
     loader.load_state_dict(run["state"])
     assert [batch["n"].tolist() for batch in loader] == run["rest"]

@@ -1,5 +1,6 @@
 """Legacy files through `convert` and a preset: what the old readers gave, and each fault that is not reproduced."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -223,8 +224,8 @@ def test_a_resume_at_an_epochs_end_does_not_replay_it():
 
 def test_a_break_does_not_restart_the_epoch():
     sampler = legacy_order()
-    first = next(iter(sampler)).tolist()
-    assert [first, *(batch.tolist() for batch in sampler)] == [batch.tolist() for batch in legacy_order()]
+    first = [batch.tolist() for batch in itertools.islice(sampler, 2)]
+    assert [*first, *(batch.tolist() for batch in sampler)] == [batch.tolist() for batch in legacy_order()]
 
 
 def test_every_crop_can_be_drawn_the_last_too(old, converted):

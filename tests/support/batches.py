@@ -1,5 +1,6 @@
 """Plain oracles for batches, and the helper that stops and resumes a run at every step."""
 
+import itertools
 import json
 
 import numpy as np
@@ -38,15 +39,14 @@ def assert_reads(reader, indices, wanted):
     assert_same(plain(torch.utils.data.default_collate(reader.__getitems__(indices))), wanted)
 
 
+def endless(loader):
+    while True:
+        yield from loader
+
+
 def run(loader, steps):
     """The next batches, over as many loops as that takes."""
-    batches = []
-    while len(batches) < steps:
-        for batch in loader:
-            batches.append(plain(batch))
-            if len(batches) == steps:
-                break
-    return batches
+    return [plain(batch) for batch in itertools.islice(endless(loader), steps)]
 
 
 def assert_resumes_anywhere(make, steps):
@@ -55,7 +55,8 @@ def assert_resumes_anywhere(make, steps):
     for first in range(steps):
         loader, batches = make(), []
         for stop in (first, min(steps, first + 1 + first % 3), steps):
-            batches += run(loader, stop - len(batches))
+            running = endless(loader)  # kept, since one that is dropped after a batch was only a look
+            batches += map(plain, itertools.islice(running, stop - len(batches)))
             state = json.loads(json.dumps(loader.state_dict()))
             loader = make()
             loader.load_state_dict(state)

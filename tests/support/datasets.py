@@ -1,11 +1,12 @@
 """Seeded random datasets, and exact comparison, for the tests that use a list of numpy arrays as the oracle."""
 
 import numpy as np
+import torch
 
 from shardset.format import Store, Writer
 from shardset.format.dtypes import DTYPES
 
-ALL_DTYPES = list(DTYPES.values())
+ALL_DTYPES = [dtype for dtype in DTYPES.values() if hasattr(torch, dtype.name)]  # older releases lack one
 
 
 def write(path, items, **options):

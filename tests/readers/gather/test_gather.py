@@ -77,7 +77,7 @@ def test_a_damaged_index_gives_an_error_or_the_datasets_own_values(tmp_path, see
     file.write_bytes(content)
     makers = [
         lambda: Items(tmp_path, pad=7),
-        lambda: Crops(tmp_path, 3, pad=7),
+        lambda: Crops(tmp_path, 3, pad=7, whole="y"),
         lambda: Windows(tmp_path, 5, extras="position_ids"),
         lambda: Rows(tmp_path, items=[8, 3, 5]),
     ]
@@ -167,6 +167,7 @@ def test_idle_buffers_are_bounded(monkeypatch):
     monkeypatch.setattr(buffers, "_idle", {})
     for size in range(2**16, 2**19, 2**15):
         [buffers.pooled((size,), DTYPES["U8"]) for _ in range(9)]
+    buffers._take_back()
     assert 0 < buffers._idle_bytes() < 2**21
 
 

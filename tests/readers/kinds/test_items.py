@@ -42,14 +42,16 @@ def test_any_schema_and_options_match_a_list_of_arrays(tmp_path, seed):
             wanted[f"{name}.length"] = wanted[f"{name}.mask"].astype(int)
         else:
             nothing = np.zeros((0,) * len(field.shape), field.dtype)
-            arrays = [item.get(name, nothing)[:length] for item in chosen]
-            shape = [
-                max(a.shape[axis] for a in arrays) if size is None else size for axis, size in enumerate(field.shape)
-            ]
+            time = field.shape.index(None) if None in field.shape else 0
+            arrays = [item.get(name, nothing).swapaxes(0, time)[:length] for item in chosen]  # with time first
+            shape = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
+            for axis, size in enumerate(field.shape):
+                shape[{0: time, time: 0}.get(axis, axis)] = size or shape[{0: time, time: 0}.get(axis, axis)]
             shape[0] = -(-(length or shape[0]) // multiple) * multiple
-            axes = len(shape) - len(field.row_shape)
-            wanted[name] = padded(arrays, shape, 1, left)
-            wanted[f"{name}.mask"] = padded([np.ones(a.shape[:axes], bool) for a in arrays], shape[:axes], False, left)
+            axes = 1 if field.shape.count(None) < 2 else len(shape) - len(field.row_shape)
+            masks = padded([np.ones(a.shape[:axes], bool) for a in arrays], shape[:axes], False, left)
+            wanted[name] = padded(arrays, shape, 1, left).swapaxes(1, 1 + time)
+            wanted[f"{name}.mask"] = masks.swapaxes(1, 1 + time) if axes > 1 else masks
             wanted[f"{name}.length"] = np.array([len(array) for array in arrays])
     assert_reads(reader, indices, wanted)
     assert_same(plain(pickle.loads(pickle.dumps(reader))[indices]), wanted)
@@ -85,7 +87,7 @@ def test_a_sample_is_unpadded(store):
     ],
 )
 def test_casts_and_pad_values_that_the_stored_type_lacks(store, field, dtype, pad, wanted):
-    reader = Items(store, fields=field, dtype=dtype, pad={field: pad}, rename={field: "x"})
+    reader = Items(store, fields=field, dtype={field: dtype}, pad={field: pad}, rename={field: "x"})
     assert_reads(reader, [1, 2], {"x": np.array(wanted, reader.outputs["x"].dtype)})
 
 
@@ -154,6 +156,13 @@ def test_split_is_seeded_and_disjoint(store):
         ({"items": [5]}, "there are 5"),
         ({"length": 0}, "at least 1"),
         ({"bare": True}, "single key"),
+        ({"truncate": "no"}, "True or False"),
+        ({"items": [0, 1, 1, 0, 1]}, "pass it as bools"),
+        ({"parts": True}, "names True"),
+        ({"rename": {"n": 3}}, "new names"),
+        ({"rename": ["n"]}, "new names"),
+        ({"fields": 3}, "no field 3"),
+        ({"pad": "0"}, "must be a number"),
     ],
 )
 def test_bad_options_are_named(store, options, message):

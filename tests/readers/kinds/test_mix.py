@@ -6,7 +6,8 @@ from support.datasets import write
 
 from shardset.format import UsageError, Writer
 from shardset.readers import Crops, Items, Loader, Mix, Packs, Windows
-from shardset.readers.kinds import mix
+from shardset.readers.sampling import blend
+from shardset.readers.sampling.orders import ORDERS
 
 
 def numbers(path, first, count, **options):
@@ -26,11 +27,34 @@ def test_shares_are_exact_and_each_source_wraps_into_its_own_next_epoch(tmp_path
     assert sorted(drawn[drawn >= 1000][:50].tolist()) == list(range(1000, 1050))
 
 
-def test_a_shuffled_epoch_holds_the_same_samples(tmp_path):
-    reader = Mix([numbers(tmp_path, 100 * n, 9, bare=True) for n in range(4)], [0.5, 0, 0.3, 0.2], 21)
-    [ordered], [shuffled] = Loader(reader, 21, shuffle=False), Loader(reader, 21)
-    assert sorted(ordered.tolist()) == sorted(shuffled.tolist()) != shuffled.tolist()
-    assert np.bincount(ordered // 100).tolist() == reader.counts == [11, 0, 6, 4]
+@pytest.mark.parametrize("seed", range(20))
+def test_every_stretch_has_the_shares_and_no_source_repeats_before_it_has_run_out(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(1, 90, rng.integers(2, 7))
+    weights = rng.choice([0.01, 0.3, 1, 2, 7], len(sizes))
+    readers = [numbers(tmp_path, 1000 * n, size, bare=True) for n, size in enumerate(sizes)]
+    reader = Mix(readers, weights, int(rng.choice([1, 5, 64, 500])))
+    drawn = torch.cat(list(Loader(reader, 50, order=ORDERS[seed % 4], epochs=1000 // len(reader)))).numpy()
+    for number, size in enumerate(sizes):
+        own = drawn[drawn // 1000 == number]
+        assert all(len(set(lap)) == len(lap) for lap in np.split(own, range(size, len(own), size)))
+        lead = np.cumsum((drawn // 1000 == number) - weights[number] / weights.sum())
+        assert np.abs(lead).max() < 1.5
+
+
+def test_a_mix_inside_a_mix_is_read_through_as_well(tmp_path):
+    inner = Mix([numbers(tmp_path, 0, 10, bare=True), numbers(tmp_path, 100, 10, bare=True)], [1, 1], 1000)
+    [drawn] = Loader(Mix([inner, numbers(tmp_path, 200, 20, bare=True)], [1, 1], 40), 40)
+    assert len(drawn.unique()) == 40
+
+
+def test_sources_by_name(tmp_path):
+    web, code = numbers(tmp_path, 0, 9), numbers(tmp_path, 100, 9)
+    reader = Mix({"web": web, "code": code}, {"code": 1, "web": 3}, 8, extras="source")
+    assert (reader.names, reader.counts, reader[:]["source"].sum()) == (["web", "code"], [6, 2], 2)
+    for weights, message in (([3, 1], "two dicts"), ({"web": 1}, "a weight"), ({"web": 1, "cod": 1}, "mean 'code'")):
+        with pytest.raises(UsageError, match=message):
+            Mix({"web": web, "code": code}, weights, 8)
 
 
 def test_bare_indices_move_on_with_set_epoch(tmp_path):
@@ -91,7 +115,7 @@ def test_an_item_that_repeats_is_cropped_anew(tmp_path):
 
 def test_scaling_is_exact_past_64_bits():
     values = np.random.default_rng(0).integers(0, 10**15, 1000)
-    found = mix._scale(values, 333_333_333_333_331, 10**15 + 7)
+    found = blend._scale(values, 333_333_333_333_331, 10**15 + 7)
     assert list(zip(*found, strict=True)) == [divmod(v * 333_333_333_333_331, 10**15 + 7) for v in values.tolist()]
 
 
@@ -104,6 +128,7 @@ def test_scaling_is_exact_past_64_bits():
         ({"items": []}, [1, 1], "no samples"),
         ({}, [1], "a weight"),
         ({}, [2, -1], "a weight"),
+        ({}, ["1", "1"], "a weight"),
     ],
 )
 def test_readers_that_cannot_share_a_batch(tmp_path, options, weights, message):

@@ -137,7 +137,9 @@ def test_centre_crops(tmp_path, seed):
     rng = np.random.default_rng(seed)
     store, items, subset, numbers = sequences(tmp_path, rng)
     short = ["skip", "pad"][seed % 2]
-    reader = Crops(store, 4, center=True, short=short, pad={"x": 1, "t": 1}, extras=["t.length", "index"], **subset)
+    reader = Crops(
+        store, 4, center=True, axis=0, short=short, pad={"x": 1, "t": 1}, extras=["t.length", "index"], **subset
+    )
     kept = [n for n in numbers if short == "pad" or len(items[n]["t"]) >= 4]
     assert (len(reader), reader.skipped) == (len(kept), len(numbers) - len(kept))
     wanted = {"index": np.array(kept), "id": np.ones(len(kept), int)}
@@ -210,3 +212,9 @@ def test_packs_of_chat_like_lengths_are_full(tmp_path):
     assert reader.fill == reader[:]["t"].sum().item() / (len(reader) * 4096) >= 0.99
     with pytest.raises(ShardsetError, match="truncate=True"):
         Packs(tmp_path, 4095)
+
+
+def test_each_repeat_of_an_item_gets_a_crop_of_its_own(tmp_path):
+    reader = Crops(write(tmp_path, [{"t": np.arange(10**6)}]), 1, items=[0] * 20, bare=True)
+    batches = [next(iter(Loader(reader, 20))), reader[[0] * 20], reader.collate(reader.__getitems__([3] * 20))]
+    assert all(len(batch.unique()) > 17 for batch in batches)

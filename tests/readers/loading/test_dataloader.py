@@ -68,7 +68,7 @@ def test_carrying_on_after_a_break_under_workers_is_refused(store):
     reader = Items(store)
     sampler = Sampler(reader, 2)
     stock = DataLoader(reader, sampler=sampler, batch_size=None, num_workers=1, multiprocessing_context="fork")
-    run(stock, 1)
+    run(stock, 2)
     with pytest.raises(UsageError, match="run ahead"):
         next(iter(sampler))
     sampler.set_epoch(0)

@@ -5,10 +5,12 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support.batches import run
+import torch
+from support.batches import assert_resumes_anywhere, run
 from support.datasets import assert_same, write
 
 from shardset.format import ShardsetError, system
@@ -130,3 +132,44 @@ def test_loader_threads_start_no_pools_and_leave_other_threads_theirs():
     """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert output == "[('MainThre', 3), ('later', 3), ('shardset', 1)]\n"
+
+
+@pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.slow)])
+def test_randomly_timed_interrupts_hang_nothing(reader, count):
+    command = [sys.executable, Path(__file__).with_name("interrupted.py"), reader.store.path, str(count)]
+    assert subprocess.check_output(command, text=True).split()[0] == "100"
+
+
+@pytest.mark.parametrize("threads", [0, 3])
+def test_a_transform_runs_as_the_loops_own_code_would(reader, threads):
+    log = []
+
+    def transform(batch):
+        log.append((threading.get_ident(), torch.is_grad_enabled(), torch.rand(()).item()))
+        return batch
+
+    torch.manual_seed(0)
+    with torch.no_grad():
+        steps = [len(log) for _ in Loader(reader, 2, threads=threads, transform=transform)]
+    torch.manual_seed(0)
+    assert steps == list(range(1, 51))
+    assert log == [(threading.get_ident(), False, torch.rand(()).item()) for _ in steps]
+
+
+def noise(batch, generator):
+    assert threading.current_thread() is not threading.main_thread() and torch.is_grad_enabled()
+    return torch.rand(len(batch["n"]), generator=generator, dtype=torch.float64)
+
+
+def test_augment_draws_from_the_batchs_place_whatever_the_threads(reader):
+    with torch.no_grad():
+        runs = [run(Loader(reader, 7, augment=noise, threads=threads, seed=1), 30) for threads in (0, 1, 3)]
+    assert_same(runs[1:], runs[:1] * 2)
+    ranks = [run(Loader(reader, 5, augment=noise, rank=rank, world_size=2), 20) for rank in range(2)]
+    assert len(set(np.concatenate(runs[0] + ranks[0] + ranks[1]))) == 400
+    assert_resumes_anywhere(lambda: Loader(reader, 40, augment=noise), 7)
+
+
+def test_augment_comes_before_transform(reader):
+    loader = Loader(reader, 4, shuffle=False, augment=lambda batch, _: batch["n"] + 1, transform=lambda n: n * 2)
+    assert next(iter(loader)).tolist() == [2, 4, 6, 8]

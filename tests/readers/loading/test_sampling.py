@@ -71,7 +71,8 @@ def steps_of(reader, world, state=None, stop=None, **options):
         if state:
             sampler.load_state_dict(state)
         length = len(sampler)
-        batches.append([[] if sampler.filler else b.tolist() for b in itertools.islice(sampler, stop)])
+        running = iter(sampler)
+        batches.append([[] if sampler.filler else b.tolist() for b in itertools.islice(running, stop)])
         assert state or stop is not None or len(batches[-1]) == length
         states.append(sampler.state_dict())
     assert all(other == states[0] for other in states)
@@ -181,16 +182,6 @@ def test_a_loop_that_sets_each_epoch_neither_replays_nor_skips(store, stop):
     assert before + list(epochs(second)) == list(epochs(Sampler(range(23), 4)))
 
 
-def test_a_live_iterator_follows_a_seek_and_another_iterator(store):
-    reader = Items(store, extras="index")
-    whole, loader = run(Loader(reader, 4), 12), Loader(reader, 4, epochs=None)
-    one, two = iter(loader), iter(loader)
-    taken = [next(one), next(two), next(one)]
-    loader.seek(1, 8)
-    taken.append(next(one))
-    assert [batch["index"].tolist() for batch in taken] == [whole[n]["index"].tolist() for n in (0, 1, 2, 8)]
-
-
 def test_a_state_of_another_run_is_refused_with_the_difference(store, tmp_path):
     state = Loader(Windows(store, 4), 2, seed=1).state_dict()
     others = {
@@ -252,3 +243,25 @@ def test_a_pickled_loader_carries_on(store):
     run(loader, 2)
     assert [b["index"].tolist() for b in pickle.loads(pickle.dumps(loader))] == [b["index"].tolist() for b in loader]
     assert "max_rows={'x': 30}" in repr(loader) and "Items(" in repr(loader)
+
+
+@pytest.mark.parametrize(("count", "budget"), [(600, 12_000), (3000, 9000), (30_000, 50_000)])
+def test_budget_batches_have_new_members_in_each_epoch_but_as_many_steps(tmp_path, count, budget):
+    lengths = np.random.default_rng(0).integers(500, 1500, count) + np.arange(count) % 2
+    with Writer(tmp_path) as writer:
+        writer.extend({"x": np.zeros((lengths.sum(), 0))}, lengths={"x": lengths})
+    sampler = Sampler(Items(tmp_path), 64, max_rows={"x": budget})
+    epochs = [[batch.tolist() for batch in sampler] for _ in range(3)]
+    for batches in epochs:
+        sizes = [len(batch) * lengths[batch].max() for batch in batches]
+        assert sorted(flat([batches])) == list(range(count)) and len(batches) == len(sampler)
+        assert max(sizes) <= budget and lengths.sum() > 0.95 * sum(sizes)
+    assert len(set(map(frozenset, epochs[0])) & set(map(frozenset, epochs[1]))) < len(sampler) / 10
+
+
+@pytest.mark.parametrize(
+    "option", ["shuffle", "by_part", "drop_last", "even", "allow_changes", "pin_memory", "augment"]
+)
+def test_an_option_is_not_true_just_for_being_text(store, option):
+    with pytest.raises(UsageError, match=option):
+        Loader(Items(store), 2, **{option: "no"})

@@ -1,0 +1,97 @@
+"""Makes sense of samples that their caller has changed: cut, resampled, transposed, cast or given new keys."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...format import ShardsetError, UsageError
+from ...format.dtypes import DType, cast
+from .keys import own_pad
+from .spans import Output
+
+Shapes = Collection[Sequence[int]]
+
+
+def output_for(key: str, shapes: Shapes, dtype: DType, output: Output | None) -> Output:
+    """The reader's Output, restated for values of these shapes and this dtype. It has none for a key that is new."""
+    rank, pad = len(next(iter(shapes))), (own_pad(dtype, key) or [0])[0]
+    if output is None:
+        return Output(dtype, dtype, fixed=(0,) * rank, pad=pad)
+    if dtype != output.dtype:
+        output = replace(output, dtype=dtype, pad=_pad_as(output.pad, dtype, pad))
+    if _fit(shapes, output):
+        return output
+    fixed, time = [0] * rank, _time_axis(shapes, output)
+    if time is None:
+        return Output(dtype, dtype, fixed=tuple(fixed), pad=output.pad)
+    fixed[time] = output.fixed_time
+    return replace(output, fixed=tuple(fixed), row=(), time=time, marks=(time,))
+
+
+def described(key: str, outputs: Mapping[str, Output], columns: Mapping[str, list[Any]]) -> list[Any]:
+    """Each sample's mask or length, for the values as they are now. One that still fits them is kept."""
+    parent = outputs[key].describes or ""
+    values, output = columns[parent], outputs[parent]
+    now = output_for(parent, {value.shape for value in values}, output.dtype, output)
+    if not now.marks:
+        raise UsageError(f"{parent!r} was reshaped, and any axis could now be its time. Leave out {key!r}.")
+    masks = next(
+        (columns[k] for k in columns if k in outputs and outputs[k].describes == parent and outputs[k].fixed), None
+    )
+    result = []
+    for number, (value, old) in enumerate(zip(values, columns[key], strict=True)):
+        marked, steps = tuple(value.shape[axis] for axis in now.marks), value.shape[now.time]
+        mask = None if masks is None or masks[number].shape != marked else masks[number]
+        if outputs[key].extra == ".mask":
+            if mask is None and not old.all():
+                raise _lost_padding(parent, key)
+            result.append(old if mask is not None else torch.ones(marked, dtype=old.dtype))
+        elif not output.holds_padding:
+            result.append(torch.tensor(steps))
+        elif steps == output.fixed_time or not output.fixed_time:
+            result.append(old)
+        elif mask is not None or old == output.fixed_time:
+            result.append(torch.tensor(steps) if mask is None else mask.sum())
+        else:
+            raise _lost_padding(parent, key)
+    return result
+
+
+def _lost_padding(parent: str, key: str) -> UsageError:
+    return UsageError(
+        f"A sample's {parent!r} held padding and has changed its length, so {key!r} can't be worked out. "
+        f"Ask for the mask of {parent!r}, and change it in the same way."
+    )
+
+
+def _fit(shapes: Shapes, output: Output, flipped: bool = False) -> bool:
+    """Whether these are the reader's shapes, in all but their time. An absent value has axes of 0."""
+    pattern = [0 if axis == output.time and output.fixed else n for axis, n in enumerate(output.fixed + output.row)]
+    pattern = pattern[::-1] if flipped else pattern
+    return all(
+        len(shape) == len(pattern) and all(size in (0, n) or not n for size, n in zip(shape, pattern, strict=True))
+        for shape in shapes
+    )
+
+
+def _time_axis(shapes: Shapes, output: Output) -> int | None:
+    """Where time has gone in values of other shapes, if that can be told."""
+    rank = len(next(iter(shapes)))
+    varying = [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
+    if not output.fixed or not rank:
+        return None
+    if len(varying) == 1 or rank == 1:
+        return varying[0] if varying else 0
+    if _fit(shapes, output, flipped=True):
+        return rank - 1 - output.time
+    return output.time if rank == len(output.fixed + output.row) else None
+
+
+def _pad_as(pad: Any, dtype: DType, otherwise: Any) -> Any:
+    try:
+        return otherwise if pad is None else cast(np.array([pad]), dtype).item()
+    except ShardsetError:
+        raise UsageError(f"The samples are now {dtype.name}, which can't hold their pad value, {pad}.") from None

@@ -1,0 +1,25 @@
+"""Finds the framework that is calling, where it tells a sampler nothing of what it will do with the answer."""
+
+import sys
+from types import FrameType
+
+_DEPTH = 8  # a few wrappers may stand between
+
+
+def caller(packages: tuple[str, ...], function: str | None = None, depth: int = _DEPTH) -> FrameType | None:
+    """The nearest frame of one of these packages, above whoever asks."""
+    frame: FrameType | None = sys._getframe(1)
+    for _ in range(depth):
+        if (frame := frame and frame.f_back) is None:
+            break
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in packages and function in (None, frame.f_code.co_name):
+            return frame
+    return None
+
+
+def batches_ahead() -> int:
+    """How many batches the calling DataLoader keeps with its workers. It asks for one more as it delivers each."""
+    frame = caller(("torch", "torchdata"), "_next_index")
+    iterator = frame and frame.f_locals.get("self")
+    return int(getattr(iterator, "_num_workers", 0) * (getattr(iterator, "_prefetch_factor", None) or 0))

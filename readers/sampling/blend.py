@@ -1,0 +1,86 @@
+"""How a run draws from the sources of a Mix: which source each position belongs to, and how far that source is."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from ...format.dtypes import Ints
+from ..ragged import Sizes
+
+_MOST_WEIGHT = 2**40  # of all shares together, which keeps `_scale` exact
+
+
+class Share(NamedTuple):
+    """One source in a blend. Its cursor counts all the samples that it has given, over all its laps."""
+
+    source: int  # its number among the readers
+    weight: int
+    salt: int  # what its orders are hashed from. It stays the same when other sources come and go.
+    shift: int = 0  # how far its cursor is from where these weights alone would have brought it
+    inner: "Blend | None" = None  # for a source that is a Mix: a blend to read it by, shuffled, instead of its own
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The epochs, of `length` positions each, make one endless sequence, so no remainder is lost between them.
+
+    Each share in turn takes evenly spaced positions from those that the shares before it have left. How many of the
+    first n it takes is rounded down, or to the `nearest`.
+    """
+
+    shares: tuple[Share, ...]
+    length: int
+    nearest: bool = False
+
+    @classmethod
+    def of(cls, weights: Sequence[float], length: int) -> "Blend":
+        total = sum(map(Fraction, weights))
+        fractions = [Fraction(weight) / total for weight in weights]
+        unit = min(math.lcm(*(fraction.denominator for fraction in fractions)), _MOST_WEIGHT)
+        shares = [Share(number, math.ceil(fraction * unit), number) for number, fraction in enumerate(fractions)]
+        # Beyond two shares, each inherits the rounding errors of those before. This keeps their sum least.
+        several = len(shares) > 2
+        return cls(tuple(sorted(shares, key=lambda share: -share.weight) if several else shares), length, several)
+
+    def cursors(self, epoch: int, position: int = 0) -> list[int]:
+        """Each share's cursor, once all positions before this one are taken."""
+        cursors, left = [], epoch * self.length + position
+        for share, total, bias in self._turns():
+            taken = (left * share.weight + bias) // total
+            cursors.append(share.shift + taken)
+            left -= taken
+        return cursors
+
+    def through(self, cursors: Sequence[int], epoch: int, position: int = 0) -> "Blend":
+        """The blend of these weights that has these cursors at that position."""
+        triples = zip(self.shares, cursors, self.cursors(epoch, position), strict=True)
+        return replace(self, shares=tuple(s._replace(shift=s.shift + wanted - now) for s, wanted, now in triples))
+
+    def deal(self, positions: Ints, epochs: Sizes) -> Iterator[tuple[Share, Ints, Ints]]:
+        """For each share that has some of these positions: where they stand among them, and its cursor at each."""
+        places, left = np.arange(len(positions)), epochs * self.length + positions
+        for share, total, bias in self._turns():
+            if not len(places):
+                return
+            earlier, remainder = _scale(left, share.weight, total, bias)
+            if (taken := remainder + share.weight >= total).any():
+                yield share, places[taken], share.shift + earlier[taken]
+            places, left = places[~taken], (left - earlier)[~taken]
+
+    def _turns(self) -> Iterator[tuple[Share, int, int]]:
+        """Each share, the weight that it and the later ones have, and what rounding adds before dividing by that."""
+        total = sum(share.weight for share in self.shares)
+        for share in self.shares:
+            yield share, max(total, 1), total // 2 * self.nearest
+            total -= share.weight
+
+
+def _scale(values: Ints, numerator: int, denominator: int, bias: int = 0) -> tuple[Ints, Ints]:
+    """divmod(values * numerator + bias, denominator). The product may wrap, but a float quotient's error can't."""
+    guess = (values * (numerator / denominator)).astype(np.int64)
+    correction, remainder = np.divmod(values * numerator + bias - guess * denominator, denominator)
+    return guess + correction, remainder

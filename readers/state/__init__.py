@@ -1,0 +1,1 @@
+"""Saved states: what they hold, which runs may load them, and how a changed Mix carries on."""

@@ -1,0 +1,135 @@
+"""A Mix in a state: a cursor for each source, which it keeps when weights, sources or the length change."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Optional
+
+import msgspec
+
+from ...format import ShardsetError
+from ..kinds.mix import Mix
+from ..sampling.blend import Blend, Share
+from ..sampling.position import Cursor
+from .identity import described, differences
+
+
+class InnerBlend(msgspec.Struct):
+    """A `Share.inner`: the counts of each lap, and the same for those of its sources that are mixes too."""
+
+    counts: list[int]
+    inner: list[Optional["InnerBlend"]]
+
+    @classmethod
+    def of(cls, blend: Blend | None) -> "InnerBlend | None":
+        return cls(blend.cursors(1), [cls.of(share.inner) for share in blend.shares]) if blend else None
+
+    def blend(self) -> Blend:
+        inner = [each.blend() if each else None for each in self.inner]
+        return Blend(tuple(Share(n, count, n, 0, inner[n]) for n, count in enumerate(self.counts)), sum(self.counts))
+
+
+class SavedSource(msgspec.Struct, omit_defaults=True):
+    """`fraction` is the share that the Mix gives it, and `weight` the one that the state's epoch is dealt by."""
+
+    identity: dict[str, Any]
+    fraction: float
+    weight: int
+    salt: int
+    cursor: int
+    name: str | None = None
+    inner: InnerBlend | None = None
+
+    def share(self, source: int, weight: int) -> Share:
+        return Share(source, weight, self.salt, 0, self.inner.blend() if self.inner else None)
+
+
+class SavedBlend(msgspec.Struct):
+    """The blend of a state's epoch, with its sources in the order in which it deals."""
+
+    sources: list[SavedSource]
+    length: int
+    nearest: bool
+
+    @classmethod
+    def of(cls, blend: Blend, at: Cursor, mix: Mix, identity: dict[str, Any]) -> "SavedBlend":
+        names, sources = dict(enumerate(mix.names or ())), []
+        for share, cursor in zip(blend.shares, blend.cursors(at.epoch, at.position), strict=True):
+            what = identity["sources"][share.source], identity["weights"][share.source]
+            inner = InnerBlend.of(share.inner)
+            sources.append(SavedSource(*what, share.weight, share.salt, cursor, names.get(share.source), inner))
+        return cls(sources, blend.length, blend.nearest)
+
+
+class Reunion:
+    """The sources of a state, each paired with the reader that it is now: by name, or else by identity."""
+
+    def __init__(self, blend: SavedBlend, mix: Mix, identity: dict[str, Any]) -> None:
+        self._blend, self._mix, self._identity = blend, mix, identity
+        self._saved = saved = blend.sources
+        self._readers: dict[int, int] = {}  # by saved source
+        named = {name: number for number, name in enumerate(mix.names or ())}
+        for number, source in enumerate(saved):
+            if source.name in named:
+                self._readers[number] = reader = named[source.name]
+                if found := described(differences(source.identity, identity["sources"][reader])):
+                    advice = "Undo that, or give it a new name and pass allow_changes=True to read it from its start."
+                    raise ShardsetError(f"The saved state has another source {source.name!r}: {found}. {advice}")
+        self._new = sorted(set(range(len(mix.readers))) - set(self._readers.values()))
+        for number in (number for number in range(len(saved)) if number not in self._readers):
+            alike = (n for n in self._new if not any(differences(saved[number].identity, identity["sources"][n])))
+            if (found_reader := next(alike, None)) is not None:
+                self._readers[number] = found_reader
+                self._new.remove(found_reader)
+        self._gone = [source for number, source in enumerate(saved) if number not in self._readers]
+
+    def changes(self) -> Iterator[str]:
+        weights, sources = self._identity["weights"], self._identity["sources"]
+        gone, new = [source for source in self._gone if source.fraction], [n for n in self._new if weights[n]]
+        if any("sources" in source.identity for source in gone) and any("sources" in sources[n] for n in new):
+            raise ShardsetError(
+                "A Mix inside the Mix has changed, and its sources would start again. Undo that. "
+                "Only the outermost Mix of a run may change."
+            )
+        if len(gone) == len(new) == 1:
+            yield described(differences(gone[0].identity, sources[new[0]], f"source {self._label(new[0])} "))
+        elif gone or new:
+            yield f"{len(gone)} of its sources are gone, and {len(new)} are new"
+        for number, reader in self._readers.items():
+            if not math.isclose(before := self._saved[number].fraction, weights[reader]):
+                yield f"the share of source {self._label(reader)} was {before:.4g} and is {weights[reader]:.4g}"
+
+    def old_blend(self, at: Cursor) -> Blend:
+        """What the state's own epoch was dealt by. A source that is gone has the number -1."""
+        shares = tuple(source.share(self._readers.get(n, -1), source.weight) for n, source in enumerate(self._saved))
+        cursors = [source.cursor for source in self._saved]
+        return Blend(shares, self._blend.length, self._blend.nearest).through(cursors, at.epoch, at.position)
+
+    def finishing_blend(self, at: Cursor) -> Blend:
+        """The old blend, to finish its epoch with. New sources wait in it with no weight."""
+        if any(source.weight for source in self._gone):
+            raise ShardsetError(
+                "The saved epoch was sorted or shuffled with a source that is gone, so it can't be finished without. "
+                "Keep that source, with a weight of 0, until the epoch ends."
+            )
+        old, waiting = self.old_blend(at), [Share(reader, 0, salt) for reader, salt in self._new_salts().items()]
+        return replace(old, shares=(*(share for share in old.shares if share.source >= 0), *waiting))
+
+    def new_blend(self, cursors: Sequence[int], at: Cursor) -> tuple[Blend, list[SavedSource]]:
+        """The mix's own weights, with the saved sources at these cursors there. And those to keep for a return."""
+        own, retired = self._mix.blend, []
+        shares = {reader: (Share(reader, 0, salt), 0) for reader, salt in self._new_salts().items()}
+        for number, (source, cursor) in enumerate(zip(self._saved, cursors, strict=True)):
+            if (reader := self._readers.get(number)) is None:
+                retired.append(msgspec.structs.replace(source, fraction=0, weight=0, cursor=cursor))
+            else:
+                shares[reader] = source.share(reader, 0), cursor
+        blend = replace(own, shares=tuple(shares[s.source][0]._replace(weight=s.weight) for s in own.shares))
+        return blend.through([shares[s.source][1] for s in own.shares], at.epoch, at.position), retired
+
+    def _new_salts(self) -> dict[int, int]:
+        return dict(zip(self._new, itertools.count(1 + max(source.salt for source in self._saved))))
+
+    def _label(self, reader: int) -> str:
+        return repr(self._mix.names[reader] if self._mix.names else reader)

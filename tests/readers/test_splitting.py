@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from support.datasets import write
+
+from shardset.format import ShardsetError, UsageError, merge
+from shardset.readers import Items, Rows
+
+
+def counting(path, first, count):
+    return write(path / str(first), [{"n": n, "x": [n]} for n in range(first, first + count)]).path
+
+
+def held_out(path, fraction=0.1, **options):
+    return set(Items(path, fields="n", bare=True).split(fraction, **options)[1][:].tolist())
+
+
+def test_each_addition_is_split_as_it_would_be_alone(tmp_path):
+    days = [counting(tmp_path, first, count) for first, count in ((0, 137), (1000, 55), (2000, 0), (3000, 301))]
+    days[2] = write(tmp_path / "empty", [], fields={"n": "int64"}).path
+    merge(days[:3], tmp_path / "all")
+    merge([days[3], tmp_path / "all"], tmp_path / "all", overwrite=True)
+    assert held_out(tmp_path / "all") == held_out(days[0]) | held_out(days[1]) | held_out(days[3])
+    reader = Rows(tmp_path / "all", items=range(492, -1, -1), bare=True)
+    assert sorted(np.concatenate([side[:] for side in reader.split(0.1)])) == sorted(reader[:])
+
+
+def test_additions_too_small_to_split_take_turns(tmp_path):
+    days = [counting(tmp_path, 10 * day, 2) for day in range(40)]
+    for count in (25, 40):
+        merge(days[:count], tmp_path / f"all{count}")
+    before, after = held_out(tmp_path / "all25"), held_out(tmp_path / "all40")
+    assert (len(before), len(after)) == (5, 8) and before <= after
+
+
+@pytest.mark.parametrize("value", [int, float, str, lambda n: str(n).encode(), lambda n: {"id": n}, lambda n: [n, 1]])
+def test_by_a_field_keeps_groups_whole_in_any_dataset(tmp_path, value):
+    def held_speakers(name, speakers, seed=0):
+        write(tmp_path / name, [{"n": n, "speaker": value(n)} for n in speakers], overwrite=True)
+        train, valid = (
+            set(r[:].tolist()) for r in Items(tmp_path / name, fields="n", bare=True).split(0.2, seed, by="speaker")
+        )
+        assert not train & valid
+        return valid
+
+    few, many = held_speakers("few", [*range(50)] * 3), held_speakers("many", [*range(1000, -1, -1)] * 2)
+    assert few == {n for n in many if n < 50} != held_speakers("few", range(50), 1) and 150 < len(many) < 250
+
+
+def test_by_a_field_that_cannot_divide_the_items(tmp_path):
+    write(tmp_path, [{"n": 1, "speaker": 3}, {"n": 1}])
+    with pytest.raises(ShardsetError, match="item 1 has no value for 'speaker'"):
+        held_out(tmp_path, by="speaker")
+    with pytest.raises(UsageError, match=r"values of 'n'.* one side"):
+        held_out(tmp_path, by="n")
