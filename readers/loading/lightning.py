@@ -28,8 +28,8 @@ _last: "weakref.WeakKeyDictionary[Sampling, tuple[Callable[[], Any], _Told]]" = 
 def sets_epoch(sampling: Sampling, epoch: int) -> bool:
     """If this call of `set_epoch` is a Trainer's, put the loader where that needs it, and return True."""
     frame = caller(("lightning", "pytorch_lightning", "lightning_fabric"), "_set_sampler_epoch")
-    trainer = frame and frame.f_back and getattr(frame.f_back.f_locals.get("self"), "trainer", None)
-    if frame is None or trainer is None:
+    loop = frame and frame.f_back and frame.f_back.f_locals.get("self")
+    if frame is None or (trainer := getattr(loop, "trainer", None)) is None:
         return False
     if sampling.epochs != 1:
         raise UsageError(
@@ -37,7 +37,7 @@ def sets_epoch(sampling: Sampling, epoch: int) -> bool:
             "Leave epochs out, and set the Trainer's max_epochs or max_steps."
         )
     loader = frame.f_locals["dataloader"]
-    if trainer.training:
+    if loop is trainer.fit_loop:
         _begin_training_epoch(sampling, loader, trainer, epoch)
     elif loader is not trainer.train_dataloader or trainer.sanity_checking:
         sampling.place(Cursor(epoch), follow=False)  # whatever the sanity check or a limit has left of the last loop
@@ -48,10 +48,11 @@ def _begin_training_epoch(sampling: Sampling, loader: Any, trainer: Any, epoch: 
     owner, last = _last.get(sampling, (lambda: None, None))
     last, placed = last if owner() is trainer else None, sampling.placed
     batches = trainer.fit_loop.epoch_loop.batch_progress.total.processed
-    if trainer.ckpt_path is not None and trainer.fit_loop.is_resuming and (last is None or placed != last.cursor):
+    is_new_place = placed is not None and (last is None or placed != last.cursor)
+    if trainer.ckpt_path is not None and trainer.fit_loop.is_resuming and (last is None or is_new_place):
         cursor = _resume(sampling, loader, trainer, epoch)
     else:
-        if placed is not None and (last is None or placed != last.cursor):
+        if placed is not None and is_new_place:
             cursor = placed
         elif last is None:
             cursor = Cursor(epoch)
@@ -61,7 +62,8 @@ def _begin_training_epoch(sampling: Sampling, loader: Any, trainer: Any, epoch: 
     _last[sampling] = weakref.ref(trainer), _Told(epoch, batches, cursor)
     if last is None and cursor == Cursor() and not trainer.reload_dataloaders_every_n_epochs:
         _require_count(sampling, loader, trainer, 1)  # better to be refused now than after an epoch of training
-    _require_count(sampling, loader, trainer, cursor.epoch)
+    if not _is_reentered(trainer, epoch):
+        _require_count(sampling, loader, trainer, cursor.epoch)
 
 
 def _resume(sampling: Sampling, loader: Any, trainer: Any, epoch: int) -> Cursor:
@@ -79,13 +81,22 @@ def _resume(sampling: Sampling, loader: Any, trainer: Any, epoch: int) -> Cursor
     if loop.restarting and progress.is_last_batch:
         # With limit_train_batches, Lightning has finished an epoch that the loader has not.
         cursor = Cursor(loop.epoch_progress.current.started if placed is None else placed.epoch + bool(placed.position))
-        _set_count(trainer, loader, trainer.num_training_batches)
+        if loop.epoch_loop.restarted_on_last and not _is_reentered(trainer, epoch):
+            progress.reset_on_run()  # or Lightning would end its new epoch after one batch
+        else:
+            _set_count(trainer, loader, trainer.num_training_batches)
     else:
         cursor = placed or Cursor(epoch)
     sampling.place(cursor, follow=False)
     if loader is not sampling:
         iter(loop._data_fetcher)  # a DataLoader's workers have started already, at the wrong place
     return cursor
+
+
+def _is_reentered(trainer: Any, epoch: int) -> bool:
+    """Whether Lightning resumes an epoch that has no batch left, only to validate and end it."""
+    loop = trainer.fit_loop
+    return bool(loop.epoch_loop.batch_progress.is_last_batch and epoch < loop.epoch_progress.current.started)
 
 
 def _set_count(trainer: Any, loader: Any, done: int) -> None:

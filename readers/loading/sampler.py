@@ -121,6 +121,7 @@ class _Pass:
         if (indices := next(self._batches, None)) is None:
             self._done = True
             if trail.ahead and trail.given:  # the loop is still at work on a batch, and won't ask again after the last
+                sampler._position.hand_over(trail.loop, trail.loop.cursor, trail.loop.filler)
                 if not trail.is_ahead:
                     sampler._position.commit(trail.loop)
             else:
