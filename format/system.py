@@ -19,6 +19,9 @@ import numpy as np
 
 from .dtypes import Array, Ints
 
+if sys.platform == "linux":
+    import resource
+
 LINUX = sys.platform == "linux"
 POSIX = os.name == "posix"
 P = ParamSpec("P")
@@ -132,11 +135,7 @@ def _portable_calls() -> dict[str, Any]:
 @_optional(0)
 def bytes_from_disk() -> int:
     """How much this thread has caused to be read from storage, as opposed to the page cache; 0 where unknown."""
-    if not LINUX:
-        return 0
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock * 512
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock * 512 if LINUX else 0
 
 
 def cache_room() -> int:

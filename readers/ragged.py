@@ -1,4 +1,7 @@
-"""Arithmetic on sizes that are one number for all, or one each."""
+"""Arithmetic on sizes that are one number for all, or one each.
+
+Readers use it for their index arithmetic, so that the same lines serve a batch of samples and, as plain ints, just one.
+"""
 
 from typing import Any
 
@@ -21,3 +24,15 @@ def expand(counts: Ints) -> tuple[Ints, Ints]:
 
 def pick(sizes: Sizes, which: Any) -> Sizes:
     return sizes[which] if isinstance(sizes, np.ndarray) else sizes
+
+
+def least(first: Any, second: Any) -> Any:
+    return min(first, second) if type(first) is type(second) is int else np.minimum(first, second)
+
+
+def most(first: Any, second: Any) -> Any:
+    return max(first, second) if type(first) is type(second) is int else np.maximum(first, second)
+
+
+def as_array(numbers: Sizes) -> Ints:
+    return numbers if isinstance(numbers, np.ndarray) else np.array([numbers])

@@ -1,20 +1,22 @@
 """What every reader can do, once it says how many samples it has and which spans they are."""
 
-import sys
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, default_collate, get_worker_info
+from torch.utils.data import Dataset, get_worker_info
 
-from ..format import UsageError
+from ..format import ShardsetError, UsageError
 from ..format.dtypes import Ints
 from .batch import collate as collating
 from .batch.plan import Plan, Tensors
+from .batch.samples import Sample, Samples, cut_out
 from .batch.spans import Output, Spans, absent_error
 from .gather.calling import Gather, is_scattered
+from .ragged import pick
 from .sampling.epoch import Epoch
 from .sampling.indices import Indices
 from .sampling.ranks import own_cpus
@@ -27,7 +29,9 @@ class Reader(Dataset[Any], ABC):
 
     outputs: dict[str, Output]
     gather: Gather
+    _size = 0  # a subclass may keep its length here, where `reader[i]` finds it soonest
     bare = False  # whether samples and batches are the one key's value, not a dict
+    bare_epoch = Epoch()  # for indices that don't carry one
     plain_samples = False  # whether a sample has Python numbers for scalars, and no key for an absent value
 
     def __init_subclass__(cls) -> None:
@@ -40,6 +44,10 @@ class Reader(Dataset[Any], ABC):
     @abstractmethod
     def spans(self, samples: Ints, epoch: Epoch) -> dict[str, Spans]:
         """The spans of some samples, for each key of `outputs`."""
+
+    @abstractmethod
+    def read(self, sample: int, epoch: Epoch) -> tuple[dict[str, Any], dict[str, Spans]]:
+        """One sample's values by key, and the spans that they came from."""
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -61,17 +69,28 @@ class Reader(Dataset[Any], ABC):
         return int(self.padded_rows(field, np.zeros(0, np.int64), Epoch()).max(initial=0))
 
     def __getitem__(self, index: Any) -> Any:
+        if type(index) is int and 0 <= index < self._size:
+            return self.sample(index, self.bare_epoch)
         samples, epoch = self._request(index)
         if not samples.ndim:
-            return self._samples(samples.reshape(1), epoch)[0]
-        return self.unwrap(self._fill(self.plan(samples, np.array([0, len(samples)]), epoch)))
+            return self.sample(int(samples), epoch)
+        return self.unwrap(self._fill(self.plan(samples, [0, len(samples)], epoch)))
 
     def __getitems__(self, indices: Any) -> list[Any]:
         """The stock DataLoader's way to get a list of samples. One gather reads them all."""
-        collate_fn = collating.next_collate_fn(sys._getframe(1))
-        if collate_fn in (default_collate, self.collate) and type(self).collate is Reader.collate:
-            return [collating.Collated(self[indices])]
-        return self._samples(*self._request(indices))
+        samples, epoch = self._request(indices)
+        plan = self.plan(samples, [0, len(samples)], epoch, strict=not self.plain_samples)
+        batch, spans = self._fill(plan), plan.spans
+
+        def cut(number: int) -> Any:
+            values = {key: cut_out(batch[key], output, spans[key], number) for key, output in self.outputs.items()}
+            return self._wrap(values, spans, number)
+
+        # A list of other things than tensors and Samples gives torch's collate nothing to find its batch by.
+        is_found = not self.bare or isinstance(self.unwrap(batch), torch.Tensor)
+        if not len(samples) or not is_found or (self.plain_samples and self._first_absent(spans)):
+            return list(map(cut, range(len(samples))))
+        return Samples(self.unwrap(dict(batch)), len(samples), cut, self._cuts_are_views)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -82,23 +101,27 @@ class Reader(Dataset[Any], ABC):
             raise UsageError("collate takes a list of samples. A DataLoader with batch_size=None needs no collate_fn.")
         if not samples:
             return self[[]]
-        if isinstance(samples[0], collating.Collated):
-            return samples[0].batch
+        if isinstance(samples, Samples) and (batch := samples.untouched_batch()) is not None:
+            return batch
         if self.bare:
             [key] = self.outputs
             return collating.collate(self.outputs, [{key: sample} for sample in samples], [key])[key]
         keys = [*(self.outputs if self.plain_samples else ()), *(key for sample in samples for key in sample)]
         return collating.collate(self.outputs, samples, dict.fromkeys(keys))
 
+    def sample(self, number: int, epoch: Epoch) -> Any:
+        values, spans = self.read(number, epoch)
+        if not self.plain_samples and (error := self._first_absent(spans)):
+            raise error
+        return self._wrap(values, spans, 0)
+
     def plan(
-        self, samples: Ints, bounds: Ints, epoch: Epoch, scattered: bool | None = None, strict: bool = True
+        self, samples: Ints, bounds: list[int], epoch: Epoch, scattered: bool | None = None, strict: bool = True
     ) -> Plan:
         """Lay out batches of samples. Unless `strict` is off, an absent value needs a pad value."""
         spans = self.spans(samples, epoch)
-        for key, output in self.outputs.items():
-            absent, where = spans[key].absent, spans[key].where
-            if strict and not output.optional and where and absent is not None and absent.any():
-                raise absent_error(key, *where(int(absent.argmax())))
+        if strict and (error := self._first_absent(spans)):
+            raise error
         return Plan(self.gather, self.outputs, spans, bounds, is_scattered(samples) if scattered is None else scattered)
 
     def unwrap(self, batch: Tensors) -> Any:
@@ -108,44 +131,50 @@ class Reader(Dataset[Any], ABC):
         """The samples of an epoch. A resumed one may differ from the reader's own."""
         return len(self)
 
-    def bare_epoch(self) -> Epoch:
-        """The epoch for indices that don't carry one."""
-        return Epoch()
-
     def _request(self, index: Any) -> tuple[Ints, Epoch]:
-        epoch = index.drawn_in if isinstance(index, Indices) else self.bare_epoch()
+        epoch = index.drawn_in if isinstance(index, Indices) else self.bare_epoch
         count = self.size_in(epoch)
         if isinstance(index, list) and index and isinstance(index[0], Indices):
             raise UsageError("A shardset Sampler yields whole batches: give its DataLoader batch_size=None.")
         samples = np.arange(*index.indices(count)) if isinstance(index, slice) else np.asarray(index)
         if samples.ndim > 1 or (samples.size and samples.dtype.kind not in "iu"):
             raise TypeError(f"A reader takes an integer, a slice or a list of integers, not {index!r:.80}.")
-        low, high = (int(samples.min()), int(samples.max())) if samples.size else (0, -1)
-        if low < -count or high >= count:
-            raise IndexError(f"There is no sample {low if low < -count else high:,} among {count:,}.")
-        samples = samples.astype(np.int64, copy=False)
-        return (np.asarray(samples % count) if low < 0 else samples), epoch
+        given, samples = samples, samples.astype(np.int64, copy=False)
+        if samples.size and int(np.maximum.reduce(samples.view(np.uint64), None)) >= count:  # or one is negative
+            low, high = int(given.min()), int(given.max())
+            if low < -count or high >= count:
+                raise IndexError(f"There is no sample {low if low < -count else high:,} among {count:,}.")
+            samples = np.asarray(samples % count)
+        return samples, epoch
 
     def _fill(self, plan: Plan) -> Tensors:
-        shared = plan.sizes()[0] >= _SHARED_BYTES and get_worker_info() is None
-        return plan.fill(threads=min(2, own_cpus()) if shared else 1)[0]
+        return plan.fill(shared=plan.size() >= _SHARED_BYTES and get_worker_info() is None and own_cpus() > 1)[0]
 
-    def _samples(self, numbers: Ints, epoch: Epoch) -> list[Any]:
-        plan = self.plan(numbers, np.array([0, len(numbers)]), epoch, strict=not self.plain_samples)
-        batch = self._fill(plan)
-        columns = [collating.split(batch[k], out, plan.spans[k], len(numbers)) for k, out in self.outputs.items()]
+    def _first_absent(self, spans: Mapping[str, Spans]) -> ShardsetError | None:
+        for key, each in spans.items():
+            if each.where and not self.outputs[key].optional and each.absent is not None and np.any(each.absent):
+                return absent_error(key, *each.where(int(np.argmax(each.absent))))
+        return None
+
+    def _wrap(self, values: dict[str, Any], spans: Mapping[str, Spans], number: int) -> Any:
+        """A sample as it is given out. It is the one of this `number` among those that the spans are of."""
         if self.bare:
-            return columns[0]
-        samples = [collating.Sample(zip(self.outputs, values, strict=True)) for values in zip(*columns, strict=True)]
-        collate = self.collate
-        rooms = {key: spans.room for key, spans in plan.spans.items() if spans.room is not None}
-        for number, sample in enumerate(samples):
-            sample.collate = collate
-            if rooms:
-                sample.rooms = {key: int(room[number]) for key, room in rooms.items()}
+            return self.unwrap(values)
+        sample = Sample(values)
+        sample.collate, sample.rooms = self.collate, {}
+        for key, each in spans.items():
+            if each.room is not None:
+                sample.rooms[key] = int(pick(each.room, number))
             if self.plain_samples:
-                _make_plain(sample, plan.spans, number)
-        return samples
+                if each.absent is not None and pick(each.absent, number):
+                    del sample[key]
+                elif not each.extent and isinstance(value := values[key], torch.Tensor) and not value.ndim:
+                    sample[key] = value.item()
+        return sample
+
+    @functools.cached_property
+    def _cuts_are_views(self) -> bool:
+        return all(len(output.fixed) < 2 and output.form != "cu_seqlens" for output in self.outputs.values())
 
 
 def require_stock(reader: object, user: str) -> None:
@@ -156,11 +185,3 @@ def require_stock(reader: object, user: str) -> None:
         raise UsageError(
             f"A {user} would bypass {type(reader).__name__}.__getitem__. Use transform= of Loader instead."
         )
-
-
-def _make_plain(sample: collating.Sample, spans: Mapping[str, Spans], number: int) -> None:
-    for key, value in list(sample.items()):
-        if (absent := spans[key].absent) is not None and absent[number]:
-            del sample[key]
-        elif isinstance(value, torch.Tensor) and not value.ndim:
-            sample[key] = value.item()

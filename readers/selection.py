@@ -22,10 +22,10 @@ class Selection:
     def __len__(self) -> int:
         return len(self._starts) if self._firsts is None else int(self._firsts[-1])
 
-    def items(self, positions: Ints) -> Ints:
+    def items(self, positions: Any) -> Any:
         """The store's numbers for the items at some positions of the selection."""
         if self._firsts is None:
-            return self._starts[positions].astype(np.int64)
+            return self._starts.item(positions) if type(positions) is int else self._starts[positions].astype(np.int64)
         return along_runs(self._starts, self._firsts, positions)
 
     def chunks(self) -> Iterator[Ints]:
@@ -47,11 +47,13 @@ class Selection:
         return digest.hexdigest()[:16]
 
 
-def along_runs(starts: Array, firsts: Ints, positions: Ints) -> Ints:
+def along_runs(starts: Array, firsts: Ints, positions: Any) -> Any:
     """The numbers at some positions of runs laid end to end. Run i counts from `starts[i]` at position `firsts[i]`."""
-    run = 0 if len(starts) == 1 else firsts.searchsorted(positions, "right") - 1
-    numbers: Ints = positions + (starts[run] - firsts[run])
-    return numbers
+    if len(starts) == 1:
+        return positions + starts.item(0)
+    run = firsts.searchsorted(positions, "right") - 1
+    numbers = positions + (starts[run] - firsts[run])
+    return int(numbers) if type(positions) is int else numbers
 
 
 def item_dtype(store: Store) -> DType:
@@ -83,7 +85,7 @@ def select(store: Store, parts: Any, items: Any) -> Selection:
     if (outside := (numbers < 0) | (numbers >= len(store))).any():
         raise UsageError(f"items= names item {numbers[outside][0]:,}, but there are {len(store):,}.", store.path)
     if parts is not None:
-        numbers = numbers[np.isin(part_of(store, numbers), part_numbers(store, parts))]
+        numbers = numbers[np.isin(PartTable(store).holding(numbers), part_numbers(store, parts))]
     return Selection(numbers.astype(item_dtype(store)))
 
 
@@ -104,8 +106,12 @@ def part_numbers(store: Store, parts: Any) -> list[int]:
     return numbers
 
 
-def part_of(store: Store, items: Array) -> Ints:
-    """The number of the part that holds each item, or -1."""
-    starts, stops = np.array([(part.start, part.stop) for part in store.parts] + [(len(store), 0)]).T
-    numbers = starts.searchsorted(items, "right") - 1
-    return np.where(items < stops[numbers], numbers, -1)
+class PartTable:
+    def __init__(self, store: Store) -> None:
+        ends = [(part.start, part.stop) for part in store.parts] + [(len(store), 0)]
+        self._starts, self._stops = np.array(ends).T.copy()
+
+    def holding(self, items: Any) -> Any:
+        """The number of the part that holds each item, or -1."""
+        numbers = self._starts.searchsorted(items, "right") - 1
+        return (numbers + 1) * (items < self._stops[numbers]) - 1

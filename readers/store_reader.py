@@ -1,24 +1,27 @@
 """The options that all readers of one dataset share."""
 
 import copy
-import math
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from msgspec.structs import replace
 
 from ..format import Field, ShardsetError, Store, UsageError
 from ..format.dtypes import Ints
 from ..format.errors import StrPath
 from ..format.read.origin import is_unsplit
 from .batch.keys import INT64, Key, resolve
+from .batch.single import read_one
 from .batch.spans import Output, Spans
 from .gather.calling import Gather
 from .options import flag, listed, refuse_unknown, whole_number
-from .ragged import spread
+from .ragged import Sizes, as_array, spread
 from .reader import Reader
 from .sampling.epoch import Epoch
-from .selection import Selection, part_of, select
+from .selection import PartTable, Selection, select
 from .splitting import split
 from .view import View, sharing_offsets
 
@@ -74,7 +77,10 @@ class StoreReader(Reader):
         read = self.fields.values()
         self.gather = Gather(field.values for field in read)
         self.take = Gather(c for f in read for c in (f.offsets, f.shapes, f.presence) if c is not None).take
-        self._limit_to(select(self.store, parts, items))
+        self._sources = [
+            (name, out, None if key.extra else self.fields[key.field].values) for name, (key, out) in resolved.items()
+        ]
+        self._select(select(self.store, parts, items))
 
     def __repr__(self) -> str:
         return f"{self._describe(repr(str(self.store.path)))} of {len(self):,} samples, with keys {list(self.outputs)}"
@@ -90,33 +96,40 @@ class StoreReader(Reader):
         rest, only = copy.copy(self), copy.copy(self)
         sides = split(self.store, self.selection, fraction, whole_number("seed", seed, -(2**63)), by, self.take)
         for reader, items in zip((rest, only), sides, strict=True):
-            reader._limit_to(Selection(items))
+            reader._select(Selection(items))
         return rest, only
 
     def spans(self, samples: Ints, epoch: Epoch) -> dict[str, Spans]:
-        located, count = self._locate(samples, epoch), len(samples)
-        if INDEX in self.keys.values() and INDEX not in located:
-            located[INDEX] = Spans(self.items_of(samples), 1)
-        return {name: self._bind(key, located, count) for name, key in self.keys.items()}
+        spans = self._keyed(samples, len(samples), epoch)
+        for name, output, column in self._sources:
+            if column is not None:
+                if not column.all_open:
+                    column.prepare(spread(spans[name].start, len(samples)), spans[name].reach(), output.row_size)
+                spans[name] = replace(spans[name], source=column.address)
+        return spans
+
+    def read(self, sample: int, epoch: Epoch) -> tuple[dict[str, Any], dict[str, Spans]]:
+        spans = self._keyed(sample, 1, epoch)
+        return {name: read_one(name, output, spans[name], column) for name, output, column in self._sources}, spans
 
     def identity(self) -> dict[str, Any]:
         data = {name: field.digest for name, field in self.store.fields.items()}
         return {"data": data, "reader": self._describe(), "subset": self.selection.fingerprint()}
 
-    def items_of(self, samples: Ints) -> Ints:
+    def items_of(self, samples: Any) -> Any:
         """The store's number of the item in which each sample begins."""
         return self.selection.items(samples)
 
     def parts_of(self, samples: Ints) -> Ints:
-        return self._parts_holding(self.items_of(samples))
+        return as_array(self._parts_holding(self.items_of(samples)))
 
     @abstractmethod
     def _offer(self) -> dict[Key, Output]:
         """The keys that this kind of reader has, with values as they are stored."""
 
     @abstractmethod
-    def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
-        """The spans of the offered keys. Masks and lengths follow from them."""
+    def _locate(self, samples: Any, epoch: Epoch) -> dict[Key, Spans]:
+        """The spans of the offered keys, for an array of samples or for one int. Masks and lengths follow from them."""
 
     def _views(self) -> dict[str, View]:
         return {name: View.of(field) for name, field in self.fields.items()}
@@ -129,19 +142,24 @@ class StoreReader(Reader):
         """Subclasses add what follows from the selection."""
         self.selection = selection
 
-    def _parts_holding(self, items: Ints) -> Ints:
-        parts = part_of(self.store, items)
-        if (parts < 0).any():
-            raise UsageError(
-                f"item {items[parts.argmin()]:,} is in no part.", self.store.path, item=items[parts.argmin()]
-            )
+    def _parts_holding(self, items: Sizes) -> Any:
+        parts = self._part_table.holding(items)
+        if np.min(parts, initial=0) < 0:
+            item = as_array(items)[np.argmin(parts)]
+            raise UsageError(f"item {item:,} is in no part.", self.store.path, item=item)
         return parts
 
-    def _whole_items(self, items: Ints) -> dict[Key, Spans]:
-        located: dict[Key, Spans] = {}
+    @functools.cached_property
+    def _part_table(self) -> PartTable:
+        return PartTable(self.store)
+
+    def _whole_items(self, items: Any) -> dict[Key, Spans]:
+        located = {}
         for views in self._sharing:
-            start, count = views[0].field.spans(items, self.take)
-            located |= {Key(view.field.name): view.whole(items, start, count, self.take) for view in views}
+            field = views[0].field
+            start, count = field.span(items) if type(items) is int else field.spans(items, self.take)
+            for view in views:
+                located[view.key] = view.whole(items, start, count, self.take)
         return located
 
     def _require_aligned(self, views: Iterable[View], lengths: Callable[[View, Ints], Ints]) -> None:
@@ -164,24 +182,23 @@ class StoreReader(Reader):
     def _lengths(self, view: View, items: Ints) -> Ints:
         return view.lengths(items, self.take)
 
-    def _bind(self, key: Key, located: Mapping[Key, Spans], count: int) -> Spans:
-        if key.extra and key in located:
-            return located[key]
-        spans, output = located[Key(key.field, key.shift)], self._offered[Key(key.field, key.shift)]
-        if key.extra == ".mask":
-            return spans.mask(output.marks)
-        if key.extra == ".length":
-            return Spans(
-                (spans.content or spans.extent)[output.time] if len(spans.extent) > 1 else spans.totals(count), 1
-            )
-        values, reach = self.fields[key.field].values, spans.count
-        if spans.stored:  # from the first row of a cut to its last
-            strides = (math.prod(spans.stored[axis + 1 :]) for axis in range(len(spans.stored)))
-            reach = (reach > 0) * (
-                1 + sum((size - 1) * step for size, step in zip(spans.content, strides, strict=True))
-            )
-        values.prepare(spread(spans.start, count), reach, math.prod(output.row))
-        return replace(spans, source=values.address)
+    def _keyed(self, samples: Sizes, count: int, epoch: Epoch) -> dict[str, Spans]:
+        """The spans of every key, by its final name."""
+        located = self._locate(samples, epoch)
+        return {
+            name: located[key] if key in located else self._derived(key, located, samples, count)
+            for name, key in self.keys.items()
+        }
+
+    def _derived(self, key: Key, located: Mapping[Key, Spans], samples: Sizes, count: int) -> Spans:
+        if key == INDEX:
+            return Spans(self.items_of(samples), 1)
+        spans, output = located[parent := Key(key.field, key.shift)], self._offered[parent]
+        return spans.mask(output.marks) if key.extra == ".mask" else spans.length(output.time, count)
+
+    def _select(self, selection: Selection) -> None:
+        self._limit_to(selection)
+        self._size = len(self)
 
     def _describe(self, *first: str) -> str:
         options = (f"{name}={getattr(self, name)!r}" for name in self.shown)

@@ -4,14 +4,18 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
+
+from msgspec import structs
 
 from ..format import Field, UsageError
 from ..format.dtypes import Ints
 from ..format.read.field import Take
+from .batch.keys import Key
 from .batch.spans import Output, Spans
 from .options import known, whole_number
-from .ragged import spread
+from .ragged import pick, spread
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,14 @@ class View:
     def of_vectors(cls, field: Field) -> "View":
         """A row is the last axis, however many come before it, or none."""
         return cls(field, len(field.shape) - 1, 0) if field.shape and field.shape[-1] else cls.of(field)
+
+    @functools.cached_property
+    def key(self) -> Key:
+        return Key(self.field.name)
+
+    @functools.cached_property
+    def next_key(self) -> Key:
+        return Key(self.field.name, ".next")
 
     @property
     def row(self) -> tuple[int, ...]:
@@ -70,7 +82,7 @@ class View:
         times, over = self.ratio
         return stored if times == over else stored * times // over
 
-    def stored_rows(self, rows: Ints) -> Ints:
+    def stored_rows(self, rows: Any) -> Any:
         times, over = self.ratio
         return rows if times == over else rows * over // times
 
@@ -79,24 +91,32 @@ class View:
         start, count = self.field.spans(items, take)
         return count if self.axes < 2 else spread(self.whole(items, start, count, take).extent[self.time], len(items))
 
-    def whole(self, items: Ints, start: Ints, count: Ints, take: Take) -> Spans:
-        """All the rows of some items, from where the index has them."""
-        field, spans = self.field, Spans(self.rows(start), self.rows(count), (count,) * self.axes)
-        if field.presence is not None or self.axes > 1:
+    def whole(self, items: Any, start: Any, count: Any, take: Take) -> Spans:
+        """All the rows of some items, or of one, from where the index has them."""
+        field = self.field
+        if field.presence is None and self.axes < 2:
+            return Spans(start, count, (count,) * self.axes)
+        if type(items) is int:
+            present: Any = field.has(items)
+            dims: Any = field.shape_of(items, count) if present else [0] * self.axes
+        else:
             present = field.present(items, count, take)
-            spans.absent, spans.where = ~present, lambda sample: (field.root, int(items[sample]))
-            if self.axes > 1:
-                spans.extent = tuple(field.dims(items, count, present, take).T[: self.axes])
-        return spans
+            dims = field.dims(items, count, present, take).T if self.axes > 1 else ()
+
+        def where(sample: int) -> tuple[Path, int]:
+            return field.root, int(pick(items, sample))
+
+        extent = tuple(dims[: self.axes]) if self.axes > 1 else (count,) * self.axes
+        return Spans(self.rows(start), self.rows(count), extent, absent=present ^ True, where=where)
 
     def cut(self, spans: Spans, place: Any, length: Any, size: Any = None) -> Spans:
         """Of whole items, `length` steps of time from `place` on, in samples that are padded to `size` steps."""
         before, after = spans.extent[: self.time], spans.extent[self.time + 1 :]
         extent = (*before, length if size is None else size, *after)
         if self.axes == 1:
-            return replace(spans, start=spans.start + place, count=length, extent=extent)
+            return structs.replace(spans, start=spans.start + place, count=length, extent=extent)
         start, content = spans.start + place * math.prod(after), (*before, length, *after)
-        return replace(
+        return structs.replace(
             spans, start=start, count=math.prod(content), extent=extent, content=content, stored=spans.extent
         )
 

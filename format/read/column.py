@@ -42,7 +42,8 @@ class Column:
         self.root, self.dtype, self.shards, self.io = root, dtype, shards, io
         self._firsts = [0, *itertools.accumulate([shard.count for shard in shards])]
         self._open: dict[int, _OpenShard] = {}
-        self._all_open = self._warming = False
+        self._views: list[Array | None] = [None] * len(shards)  # of those that are mapped
+        self.all_open = self._warming = False
         self.table = np.zeros((len(shards) + 2, 4), np.int64)
         self.table[0, :2] = len(shards), len(self)
         self.table[1:, FIRST] = self._firsts
@@ -60,14 +61,24 @@ class Column:
 
     def read(self, start: int, stop: int) -> Array:
         """A copy of elements `start` to `stop`, in the column's dtype."""
-        if not 0 <= start <= stop <= self._firsts[-1]:
+        elements = self.borrow(start, stop)
+        return elements.astype(self.dtype, copy=not elements.flags.writeable)
+
+    def borrow(self, start: int, stop: int) -> Array:
+        """The same elements with no needless copy: in any dtype that holds them, and perhaps a view of a map."""
+        firsts = self._firsts
+        if not 0 <= start <= stop <= firsts[-1]:
             raise IndexError(f"{self.root}: elements {start:,} to {stop:,} are outside a column of {len(self):,}.")
         if start == stop:
             return np.empty(0, self.dtype)
-        firsts = self._firsts
         first = bisect.bisect_right(firsts, start) - 1
         if stop <= firsts[first + 1]:
-            return self._slice(first, start - firsts[first], stop - firsts[first]).astype(self.dtype)
+            origin, view = firsts[first], self._views[first]
+            return (
+                self._slice(first, start - origin, stop - origin)
+                if view is None
+                else view[start - origin : stop - origin]
+            )
         # The manifest's counts are believed, and memory is taken for them, only once the files have confirmed them.
         numbers = [n for n in range(first, bisect.bisect_left(firsts, stop)) if self.shards[n].count and self._shard(n)]
         out = np.empty(stop - start, self.dtype)
@@ -78,7 +89,7 @@ class Column:
 
     def prepare(self, starts: Ints, counts: Ints | int, row: int) -> None:
         """Open the shards under spans of rows, so that `table` describes them to compiled code."""
-        if self._all_open or not len(self):
+        if self.all_open or not len(self):
             return
         firsts, size = self.table[1:, FIRST], len(self.shards)
         real = np.broadcast_to(counts, starts.shape) > 0
@@ -87,7 +98,7 @@ class Column:
         depth = np.cumsum(np.bincount(begins, minlength=size + 1) - np.bincount(ends, minlength=size + 1))
         for number in np.flatnonzero((depth[:-1] > 0) & (self.table[1:-1, WIDTH] == 0)).tolist():
             self._shard(number)
-        self._all_open = bool(self.table[1:-1, WIDTH][np.diff(firsts) > 0].all())
+        self.all_open = bool(self.table[1:-1, WIDTH][np.diff(firsts) > 0].all())
 
     def set_warming(self, warming: bool) -> None:
         """Say whether the whole column is on its way into the page cache, which large faults are best at."""
@@ -126,7 +137,7 @@ class Column:
         if shard.view is None:
             row[PLACE], row[PATH] = shard.start, shard.path.ctypes.data
         else:
-            row[PLACE] = shard.view.ctypes.data
+            row[PLACE], self._views[number] = shard.view.ctypes.data, shard.view
             _mapped.add(shard)
             if self._warming:
                 system.fault_huge_pages(shard.view, True)

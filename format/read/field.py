@@ -69,12 +69,29 @@ class Field:
         """The first row and the length of each of some items."""
         if self.offsets is None:
             return items * self.max_length, np.full(len(items), self.max_length)
-        starts, stops = take(self.offsets, items, 2).T
+        ends = take(self.offsets, items, 2)
+        starts, stops = ends[:, 0], ends[:, 1]
         lengths = stops - starts
-        if (bad := self._bad_span(starts, stops)).any():
-            at = bad.argmax()
+        if len(items) and not self._are_sound(ends, lengths):
+            at = self._bad_span(starts, stops).argmax()
             raise self._span_error(int(items[at]), int(starts[at]), int(stops[at]))
         return starts, lengths
+
+    def span(self, item: int) -> tuple[int, int]:
+        """The same for one item."""
+        if self.offsets is None:
+            return item * self.max_length, self.max_length
+        start, stop = self.offsets.borrow(item, item + 2).tolist()
+        if self._bad_span(start, stop):
+            raise self._span_error(item, start, stop)
+        return start, stop - start
+
+    def shape_of(self, item: int, length: int) -> list[int]:
+        """The shape of one item's value, which is present."""
+        if self.shapes is None and (self.shape or (1,))[0] in (None, length):
+            return [length, *self.row_shape] if self.shape else []
+        shape: list[int] = self.dims(np.array([item]), np.array([length]), np.ones(1, bool), take_run)[0].tolist()
+        return shape
 
     def present(self, items: Ints, lengths: Ints, take: Take) -> Array:
         """Whether each of some items, of these lengths, has the field."""
@@ -116,22 +133,16 @@ class Field:
 
     def has(self, item: int) -> bool:
         """Whether one item has the field."""
-        if self.presence is None or self.presence.read(item, item + 1)[0]:
+        if self.presence is None or self.presence.borrow(item, item + 1)[0]:
             return True
         items = np.array([item])
         return bool(self.present(items, self.spans(items, take_run)[1], take_run)[0])
 
     def read(self, item: int) -> Any:
         """The value of one item that has the field."""
-        start, stop = item * self.max_length, (item + 1) * self.max_length
-        if self.offsets is not None:
-            start, stop = self.offsets.read(item, item + 2).tolist()
-            if self._bad_span(start, stop):
-                raise self._span_error(item, start, stop)
-        shape = [stop - start, *self.row_shape] if self.shape else []
-        if self.shapes is not None or (self.shape or (1,))[0] not in (None, stop - start):
-            shape = self.dims(np.array([item]), np.array([stop - start]), np.ones(1, bool), take_run)[0].tolist()
-        values = self.values.read(start * self.row_size, stop * self.row_size)
+        start, length = self.span(item)
+        shape = self.shape_of(item, length)
+        values = self.values.read(start * self.row_size, (start + length) * self.row_size)
         return values.reshape(shape) if self.kind == "array" else self.decode(values.tobytes())
 
     def decode(self, data: bytes) -> Any:
@@ -143,6 +154,11 @@ class Field:
         except JSON_ERRORS as error:
             found = f"field {self.name!r} holds {data[:40]!r}, which is not valid {self.kind}: {error}."
             raise Violation(f"value-{self.kind}", self.root, found, field=self.name) from None
+
+    def _are_sound(self, ends: Ints, lengths: Ints) -> bool:
+        """That there is no `_bad_span`, in two passes. Read as unsigned, a negative number is too large."""
+        spare = (lengths - self.min_length).view(np.uint64)
+        return int(ends.view(np.uint64).max()) <= self.rows and int(spare.max()) <= self.max_length - self.min_length
 
     def _bad_span(self, start: Any, stop: Any) -> Any:
         """Takes numbers or arrays alike."""

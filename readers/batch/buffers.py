@@ -8,7 +8,6 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 import torch
@@ -59,6 +58,15 @@ def pooled(shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
     return tensor.view(TORCH_DTYPES[dtype]) if dtype in _FOREIGN else tensor
 
 
+def copied(array: Array, dtype: DType) -> torch.Tensor:
+    """A tensor of its own with these values."""
+    if array.nbytes < _POOLED_BYTES:
+        return to_tensor(array.astype(dtype, "C"))
+    tensor = pooled(array.shape, dtype)
+    as_numpy(tensor, dtype)[...] = array
+    return tensor
+
+
 def pinned(shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
     """torch's allocator knows when a copy to the device has finished with pinned memory, and ours would not."""
     return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device="cpu", pin_memory=True)
@@ -82,7 +90,9 @@ def _idle_bytes() -> int:
 
 def _take_back() -> None:
     while _returned:
-        with suppress(IndexError, KeyError):  # another thread was quicker, or the buffer was forgotten
+        try:
             _, memory = _lent.pop(id(_returned.popleft()))
-            if len(memory) <= 4 * _IDLE_BYTES and _idle_bytes() < _IDLE_BYTES:
-                _idle.setdefault(len(memory), deque()).append(memory)
+        except (IndexError, KeyError):  # another thread was quicker, or the buffer was forgotten
+            continue
+        if len(memory) <= 4 * _IDLE_BYTES and _idle_bytes() < _IDLE_BYTES:
+            _idle.setdefault(len(memory), deque()).append(memory)

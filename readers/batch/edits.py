@@ -71,9 +71,9 @@ def _fit(shapes: Shapes, output: Output, flipped: bool = False) -> bool:
     """Whether these are the reader's shapes, in all but their time. An absent value has axes of 0."""
     pattern = [0 if axis == output.time and output.fixed else n for axis, n in enumerate(output.fixed + output.row)]
     pattern = pattern[::-1] if flipped else pattern
-    return all(
-        len(shape) == len(pattern) and all(size in (0, n) or not n for size, n in zip(shape, pattern, strict=True))
-        for shape in shapes
+    axes = list(zip(*shapes, strict=False))
+    return len(axes) == len(pattern) and all(
+        not n or set(sizes) <= {0, n} for sizes, n in zip(axes, pattern, strict=True)
     )
 
 

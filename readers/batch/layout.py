@@ -1,5 +1,6 @@
 """Gives every span its place in its batch. One pass of array arithmetic serves many batches."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,29 +13,43 @@ from .spans import Output, Spans
 
 
 class Bounds:
-    """Samples cut into batches: batch b has samples `bounds[b]` to `bounds[b + 1]`. Only a lone batch may be empty."""
+    """Samples cut into batches: batch b has samples `bounds[b]` to `bounds[b + 1]`. Only a lone batch may be empty.
 
-    def __init__(self, bounds: Ints) -> None:
-        self.bounds, self.sizes, self.samples = bounds, bounds[1:] - bounds[:-1], int(bounds[-1])
-        self.slot = np.arange(self.samples) - self.per_sample(bounds[:-1])
+    What there is one of for each batch is an array, or a plain int if all agree, as a lone batch does.
+    """
+
+    def __init__(self, bounds: list[int]) -> None:
+        self.bounds, self.samples, self.count = bounds, bounds[-1], len(bounds) - 1
+        self.slot = np.arange(self.samples)  # of each sample, in its batch
+        self.sizes: Sizes = self.samples
+        if self.count > 1:
+            self._starts, self.sizes = np.array(bounds[:-1]), np.diff(bounds)
+            self.slot -= self.per_sample(self._starts)
 
     def per_sample(self, per_batch: Sizes) -> Sizes:
-        if not isinstance(per_batch, np.ndarray):
-            return per_batch
-        return int(per_batch[0]) if len(per_batch) == 1 else np.repeat(per_batch, self.sizes)
+        return np.repeat(per_batch, self.sizes) if isinstance(per_batch, np.ndarray) else per_batch
 
     def longest(self, sizes: Sizes) -> Sizes:
         if not isinstance(sizes, np.ndarray):
             return sizes
-        return np.maximum.reduceat(sizes, self.bounds[:-1]) if self.samples else 0
+        return np.maximum.reduceat(sizes, self._starts) if self.count > 1 else int(np.maximum.reduce(sizes, initial=0))
+
+    def firsts(self, owner: Ints | None) -> list[int]:
+        """Where each batch's spans begin, and the last one's end."""
+        return self.bounds if owner is None else owner.searchsorted(self.bounds).tolist()
+
+    def shapes(self, rooms: list[Sizes]) -> list[tuple[int, ...]]:
+        if self.count == 1:
+            return [(self.samples, *rooms)]  # type: ignore[arg-type]
+        return list(zip(*(spread(axis, self.count).tolist() for axis in (self.sizes, *rooms)), strict=True))
 
 
 class Placement(NamedTuple):
     """One key over some batches: the gather's spans, where each batch's spans begin, and each batch's shape."""
 
     table: Ints
-    firsts: Ints
-    shapes: Ints  # without the row's axes
+    firsts: list[int]
+    shapes: list[tuple[int, ...]]  # without the row's axes
 
 
 def lay_out(output: Output, spans: Spans, batches: Bounds) -> Placement:
@@ -42,39 +57,46 @@ def lay_out(output: Output, spans: Spans, batches: Bounds) -> Placement:
 
 
 def _padded(output: Output, spans: Spans, batches: Bounds) -> Placement:
-    shapes = np.empty((len(batches.sizes), 1 + len(spans.extent)), np.int64)
-    shapes[:, 0] = batches.sizes
-    rooms = output.padded(
-        list(map(batches.longest, spans.extent)), None if spans.room is None else batches.longest(spans.room)
-    )
-    for axis, room in enumerate(rooms):
-        shapes[:, 1 + axis], rooms[axis] = room, batches.per_sample(room)
-    # How far each sample is from the start of each axis.
-    leads = [room - spans.extent[axis] if output.left and axis == output.time else 0 for axis, room in enumerate(rooms)]
-    at = batches.slot * rooms[0] + leads[0] if rooms else batches.slot
-    start, count, source, owner = spans.start, spans.count, spans.source, spans.owner
+    longest = [batches.longest(extent) for extent in spans.extent]
+    rooms = output.padded(longest, None if spans.room is None else batches.longest(spans.room))
     if len(rooms) > 1:
-        # Where several axes are padded, each line along the last of them becomes a span.
-        owner, within = np.arange(batches.samples), np.zeros(batches.samples, np.int64)
-        content, stored = spans.content or spans.extent, spans.stored or spans.extent
-        has_rows = spread(count, batches.samples) > 0
-        for axis in range(1, len(rooms)):
-            parent, step = expand(pick(content[axis - 1], owner) * has_rows[owner])
-            owner = owner[parent]
-            at = (at[parent] + step) * pick(rooms[axis], owner) + pick(leads[axis], owner)
-            within = (within[parent] + step) * pick(stored[axis], owner)
-        count, source = pick(content[-1], owner), pick(source, owner)
-        start = pick(start, owner) + within * (source != CONSTANT)
-    elif owner is not None:
-        at = at[owner] + spans.offset
-    elif isinstance(spans.offset, np.ndarray):
+        return _lines(output, spans, batches, rooms)
+    at = batches.slot
+    if rooms:
+        room = batches.per_sample(rooms[0])
+        at = at * room + (room - spans.extent[0]) if output.left else at * room
+    if spans.owner is not None:
+        at = at[spans.owner] + spans.offset
+    elif isinstance(spans.offset, np.ndarray) or spans.offset:
         at = at + spans.offset
-    firsts = batches.bounds if owner is None else owner.searchsorted(batches.bounds)
-    return Placement(span_table(source, start, count, at), firsts, shapes)
+    return Placement(
+        span_table(spans.source, spans.start, spans.count, at), batches.firsts(spans.owner), batches.shapes(rooms)
+    )
+
+
+def _lines(output: Output, spans: Spans, batches: Bounds, rooms: list[Sizes]) -> Placement:
+    """Where several axes are padded, each line along the last of them becomes a span."""
+    content, stored = spans.content or spans.extent, spans.stored or spans.extent
+    owner, has_rows = np.arange(batches.samples), spread(spans.count, batches.samples) > 0
+    at, within = batches.slot, np.zeros(batches.samples, np.int64)  # in the batch, and in the stored value
+    for axis, room in enumerate(map(batches.per_sample, rooms)):
+        if axis:
+            parent, step = expand(pick(content[axis - 1], owner) * has_rows[owner])
+            owner, at, within = owner[parent], at[parent] + step, within[parent] + step
+        lead = room - spans.extent[axis] if output.left and axis == output.time else 0
+        at, within = at * pick(room, owner) + pick(lead, owner), within * pick(stored[axis], owner)
+    source = pick(spans.source, owner)
+    start = pick(spans.start, owner) + within * (source != CONSTANT)
+    return Placement(
+        span_table(source, start, pick(content[-1], owner), at), batches.firsts(owner), batches.shapes(rooms)
+    )
 
 
 def _end_to_end(spans: Spans, batches: Bounds) -> Placement:
-    firsts = batches.bounds if spans.owner is None else spans.owner.searchsorted(batches.bounds)
-    places = np.concatenate([[0], np.cumsum(spread(spans.count, firsts[-1]))])
-    at = places[:-1] - np.repeat(places[firsts[:-1]], np.diff(firsts))
-    return Placement(span_table(spans.source, spans.start, spans.count, at), firsts, np.diff(places[firsts])[:, None])
+    firsts = batches.firsts(spans.owner)
+    places = np.zeros(firsts[-1] + 1, np.int64)
+    np.cumsum(spread(spans.count, firsts[-1]), out=places[1:])
+    edges = places[firsts].tolist()
+    at = places[:-1] - np.repeat(edges[:-1], np.diff(firsts)) if batches.count > 1 else places[:-1]
+    shapes: list[tuple[int, ...]] = [(stop - start,) for start, stop in itertools.pairwise(edges)]
+    return Placement(span_table(spans.source, spans.start, spans.count, at), firsts, shapes)

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from ...format.read.column import Column
 from ..threads import Work
 from . import kernel
 
+Job = Sequence[int]  # as kernel.py lays it out
+
 _QUIET_CALLS, _QUIET_SPANS = 4, 256
 _WARM_UP_SHARE = 0.02
+_HELPERS_SHARE = 0.45  # a little under half, since it starts later
 
 
 class Gather:
@@ -32,11 +35,13 @@ class Gather:
         self._warming = False
         self._size: int | None = None
 
-    def run(self, jobs: Ints, scattered: bool = True) -> None:
+    def run(self, jobs: Sequence[Job], scattered: bool = True) -> None:
         """Spans that are not `scattered` are left to the kernel's read-ahead."""
         doubtful = self._quiet_calls < _QUIET_CALLS or self._quiet_spans < _QUIET_SPANS
         before = system.bytes_from_disk()
-        failure = kernel.gather(jobs, system.file_calls(), scattered and doubtful and not self._warming)
+        failure = kernel.gather(
+            np.array(jobs, np.int64), system.file_calls(), scattered and doubtful and not self._warming
+        )
         if failure == kernel.OUT_OF_BOUNDS:
             first, *others = dict.fromkeys(column.root for column in self.columns)
             found = "its index" + "".join(f", or that of {other}," for other in others)
@@ -48,30 +53,25 @@ class Gather:
             self._note_disk(read)
         elif doubtful:
             self._quiet_calls += 1
-            self._quiet_spans += sum(job[kernel.TO] - job[kernel.FROM] for job in jobs.tolist())
+            self._quiet_spans += sum(job[kernel.TO] - job[kernel.FROM] for job in jobs)
 
-    def run_shared(self, jobs: Ints, places: list[Ints], threads: int, scattered: bool, memory: object) -> None:
-        """Split each job among threads, which last only for this call. `places` holds each job's span places."""
-        shares = np.repeat(jobs[None], threads, axis=0)
-        for number, (first, last) in enumerate(jobs[:, [kernel.FROM, kernel.TO]].tolist()):
-            for share in range(1, threads):
-                cut = first + (last - first) * share // threads
-                at = places[number][cut] if cut < last else jobs[number, kernel.END]
-                shares[share - 1, number, [kernel.TO, kernel.END]] = cut, at
-                shares[share, number, [kernel.FROM, kernel.BEGIN]] = cut, at
-        begins, ends = shares[..., kernel.BEGIN], shares[..., kernel.END]
-        if (begins > ends).any():  # spans out of order, which the kernel refuses
-            return self.run(jobs, scattered)
-        # An interrupt may end the wait, so each thread holds on to the memory that it uses.
-        others = [Work(functools.partial(self._run_holding, share, scattered, memory)) for share in shares[1:]]
-        for other in others:
-            other.start()
-        self.run(shares[0], scattered)
-        for other in others:
-            other.result()
-        return None
+    def run_shared(self, jobs: Sequence[Job], places: Sequence[Ints], scattered: bool, memory: object) -> None:
+        """Give a share of each job to a thread that lasts only for this call. `places` holds each job's span places.
 
-    def _run_holding(self, jobs: Ints, scattered: bool, memory: object) -> None:
+        An interrupt may end the wait for that thread, so it holds on to the `memory` that the jobs point to.
+        """
+        theirs, ours = [list(job) for job in jobs], [list(job) for job in jobs]
+        for job, front, back, at in zip(jobs, theirs, ours, places, strict=True):
+            cut = job[kernel.FROM] + int((job[kernel.TO] - job[kernel.FROM]) * _HELPERS_SHARE)
+            row = min(max(int(at[cut]), 0), job[kernel.END]) if cut < job[kernel.TO] else job[kernel.END]
+            front[kernel.TO], front[kernel.END] = back[kernel.FROM], back[kernel.BEGIN] = cut, row
+        helper = Work(functools.partial(self._run_holding, theirs, scattered, memory))
+        helper.start()
+        self.run(ours, scattered)
+        helper.run(Exception)
+        helper.result()
+
+    def _run_holding(self, jobs: Sequence[Job], scattered: bool, memory: object) -> None:
         self.run(jobs, scattered)
 
     def take(self, column: Column, positions: Ints, width: int) -> Array:
@@ -80,8 +80,8 @@ class Gather:
         column.prepare(positions, width, 1)
         out = np.empty((count, width), column.dtype)
         spans = span_table(column.address, positions, width, np.arange(0, count * width, width))
-        job = [spans.ctypes.data, count, 0, count, out.ctypes.data, 0, count * width, 1, out.itemsize, 0, 0]
-        self.run(np.array([job], np.int64), is_scattered(positions, width))
+        job = [address_of(spans), count, 0, count, address_of(out), 0, count * width, 1, out.itemsize, 0, 0]
+        self.run([job], is_scattered(positions, width))
         return out
 
     def _note_disk(self, count: int) -> None:
@@ -100,6 +100,11 @@ class Gather:
                 column.set_warming(warming)
 
 
+def address_of(array: Array) -> int:
+    """`array.ctypes.data` in a third of the time."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data)) if array.size else 0
+
+
 def span_table(source: Ints | int, start: Ints | int, count: Ints | int, at: Ints) -> Ints:
     table = np.empty((4, len(at)), np.int64)
     table[0], table[1], table[2], table[3] = source, start, count, at
@@ -108,4 +113,4 @@ def span_table(source: Ints | int, start: Ints | int, count: Ints | int, at: Int
 
 def is_scattered(numbers: Ints, reach: int = 1) -> bool:
     """Whether some numbers are far from being one rising run, judged by their ends."""
-    return len(numbers) > 1 and not 0 <= numbers[-1] - numbers[0] <= 2 * reach * len(numbers)
+    return len(numbers) > 1 and not 0 <= numbers.item(-1) - numbers.item(0) <= 2 * reach * len(numbers)

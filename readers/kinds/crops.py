@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ...format import Store, UsageError
-from ...format.dtypes import Ints
 from ...format.errors import StrPath
 from ..batch.keys import Key
 from ..batch.spans import Output, Spans
 from ..options import flag, known, listed, one_of, whole_number
+from ..ragged import most
 from ..sampling.epoch import CROP, Epoch
 from ..selection import Selection, item_dtype
 from ..store_reader import StoreReader
@@ -77,13 +77,11 @@ class Crops(StoreReader):
             self.selection = Selection(np.concatenate([items.astype(item_dtype(self.store)) for items in kept]))
         self.skipped = len(selection) - len(self.selection)
 
-    def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
-        located = self._whole_items(self.selection.items(samples))
-        lengths = located[Key(self._cut[0])].extent[self.views[self._cut[0]].time]
-        spare = np.maximum(lengths - self.length, 0)
-        places = (
-            spare // 2 if self.center else (epoch.draws(CROP, samples) % (spare + 1).astype(np.uint64)).astype(np.int64)
-        )
-        for name in self._cut:
-            located[Key(name)] = self.views[name].cut(located[Key(name)], places, lengths - spare, self.length)
+    def _locate(self, samples: Any, epoch: Epoch) -> dict[Key, Spans]:
+        located, leader = self._whole_items(self.selection.items(samples)), self.views[self._cut[0]]
+        lengths = located[leader.key].extent[leader.time]
+        spare = most(lengths - self.length, 0)
+        places = spare // 2 if self.center else epoch.draw_below(spare + 1, CROP, samples)
+        for view in map(self.views.__getitem__, self._cut):
+            located[view.key] = view.cut(located[view.key], places, lengths - spare, self.length)
         return located

@@ -12,7 +12,7 @@ from ...format.errors import StrPath
 from ..batch.keys import Key
 from ..batch.spans import Output, Spans
 from ..options import flag, known, one_of, whole_number
-from ..ragged import Sizes, pick, spread
+from ..ragged import Sizes, least, pick, spread
 from ..sampling.epoch import Epoch
 from ..selection import Selection
 from ..store_reader import StoreReader
@@ -73,6 +73,8 @@ class Items(StoreReader):
             for name, length in lengths.items()
         }
         del self._length  # it may be a lambda, which can't be pickled
+        # The limits that have a say in a sample's spans. Any other is only a shape of the batch.
+        self._active_limits = [n for n, limit in self._limits.items() if self.truncate or not isinstance(limit, int)]
         offered = {}
         for name, view in self.views.items():
             limit, multiple = self._limits.get(name), whole_number("multiple", multiples.get(name, 1))
@@ -82,15 +84,15 @@ class Items(StoreReader):
             )
         return offered
 
-    def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
+    def _locate(self, samples: Any, epoch: Epoch) -> dict[Key, Spans]:
         items = self.selection.items(samples)
         located = self._whole_items(items)
-        for name in self._limits:
-            spans, limit = located[Key(name)], self._limit(name, items)
+        for name in self._active_limits:
+            view, limit = self.views[name], self._limit(name, items)
             if self.truncate:
-                view = self.views[name]
-                spans = view.cut(spans, 0, np.minimum(spans.extent[view.time], limit))
-            located[Key(name)] = replace(spans, room=limit) if isinstance(limit, np.ndarray) else spans
+                located[view.key] = view.cut(located[view.key], 0, least(located[view.key].extent[view.time], limit))
+            if isinstance(self._limits[name], np.ndarray):
+                located[view.key].room = limit
         return located
 
     def _limit_to(self, selection: Selection) -> None:
@@ -112,9 +114,12 @@ class Items(StoreReader):
                         field=name,
                     )
 
-    def _limit(self, name: str, items: Ints) -> Sizes:
+    def _limit(self, name: str, items: Sizes) -> Sizes:
         limits = self._limits[name]
-        return limits[self._parts_holding(items)] if isinstance(limits, np.ndarray) else limits
+        if not isinstance(limits, np.ndarray):
+            return limits
+        by_item = limits[self._parts_holding(items)]
+        return int(by_item) if isinstance(items, int) else by_item
 
     def _budgeted(self, key: str) -> str:
         """The field that max_rows means by a name."""

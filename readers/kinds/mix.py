@@ -9,18 +9,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec import structs
 
 from ...format import UsageError
 from ...format.dtypes import Ints, is_integer
+from ..batch.buffers import to_tensor
 from ..batch.keys import INT64
 from ..batch.spans import Output, Spans, interleave
 from ..gather.calling import Gather
 from ..options import known, listed, refuse_unknown, whole_number
+from ..ragged import as_array
 from ..reader import Reader, require_stock
-from ..sampling.blend import Blend
+from ..sampling.blend import Blend, Share
 from ..sampling.epoch import MIX, Epoch
 from ..sampling.indices import Indices
-from ..sampling.shuffle import derive, permute
+from ..sampling.shuffle import hashed, permute
 
 
 class Mix(Reader):
@@ -43,7 +46,7 @@ class Mix(Reader):
         refuse_unknown(self, unknown)
         known("extras", listed(extras), ["source"])
         self.names, self.readers, self.weights = _sources(readers, weights)
-        self.length = whole_number("length", length)
+        self.length = self._size = whole_number("length", length)
         self.blend = Blend.of(self.weights, self.length)
         first_epoch = zip(self.blend.shares, self.blend.cursors(1), strict=True)
         self.counts = [count for _, count in sorted(first_epoch)]
@@ -76,7 +79,8 @@ class Mix(Reader):
         self._epoch.share_memory_()  # type: ignore[no-untyped-call]  # so that persistent workers see it too
         self._epoch.fill_(whole_number("epoch", epoch, 0))
 
-    def bare_epoch(self) -> Epoch:
+    @property
+    def bare_epoch(self) -> Epoch:  # type: ignore[override]
         return Epoch(None, 0 if self._epoch is None else int(self._epoch))
 
     def size_in(self, epoch: Epoch) -> int:
@@ -92,13 +96,18 @@ class Mix(Reader):
         places, parts, sources = [], [], np.empty(len(samples), np.int64)
         for number, place, inner, inner_epoch in self._deal(samples, epoch):
             places.append(place)
-            parts.append(self.readers[number].spans(inner, inner_epoch))
-            for key, output in self.readers[number].outputs.items():
-                if output.fixed_time and not self.outputs[key].fixed_time:  # a length of this reader's own
-                    parts[-1][key] = replace(parts[-1][key], room=np.full(len(inner), output.fixed_time))
+            parts.append(self._with_rooms(number, self.readers[number].spans(inner, inner_epoch)))
             sources[place] = number
         joined = {key: interleave([part[key] for part in parts], places, len(samples)) for key in parts[0]}
         return joined | {"source": Spans(sources, 1)} if self._tagged else joined
+
+    def read(self, sample: int, epoch: Epoch) -> tuple[dict[str, Any], dict[str, Spans]]:
+        share, cursor = (epoch.blend or self.blend).at(sample, int(epoch.number))
+        inner, inner_epoch = self._draw(share, cursor, epoch)
+        values, spans = self.readers[share.source].read(inner, inner_epoch)
+        if self._tagged:
+            values["source"] = to_tensor(np.array(share.source, INT64))
+        return values, self._with_rooms(share.source, spans)
 
     def padded_rows(self, field: str, samples: Ints, epoch: Epoch) -> Ints:
         rows = np.empty(len(samples), np.int64)
@@ -118,11 +127,23 @@ class Mix(Reader):
             yield 0, samples, samples, Epoch()
             return
         for share, places, cursors in (epoch.blend or self.blend).deal(samples, epoch.number):
-            reader, seed = self.readers[share.source], int(derive(0, epoch.seed or 0, share.salt)[0])
-            laps, inner = np.divmod(cursors, len(reader))
-            if share.inner or not isinstance(reader, Mix):  # a Mix has an order of its own
-                inner = permute(inner, len(reader), Epoch(seed, laps).keys(MIX))
-            yield share.source, places, inner, Epoch(None if epoch.seed is None else seed, laps, share.inner)
+            yield share.source, places, *self._draw(share, cursors, epoch)
+
+    def _draw(self, share: Share, cursors: Any, epoch: Epoch) -> tuple[Any, Epoch]:
+        """A source's samples at some of its cursors, or at one, and the laps that they are in."""
+        reader, seed = self.readers[share.source], hashed(0, epoch.seed or 0, share.salt)
+        laps, inner = divmod(cursors, size := len(reader))
+        if share.inner or not isinstance(reader, Mix):  # a Mix has an order of its own
+            shuffled = permute(as_array(inner), size, Epoch(seed, laps).keys(MIX))
+            inner = shuffled.item() if type(cursors) is int else shuffled
+        return inner, Epoch(None if epoch.seed is None else seed, laps, share.inner)
+
+    def _with_rooms(self, number: int, spans: dict[str, Spans]) -> dict[str, Spans]:
+        """A reader may pad to a length of its own, which the others don't have."""
+        for key, output in self.readers[number].outputs.items():
+            if output.fixed_time and not self.outputs[key].fixed_time:
+                spans[key] = structs.replace(spans[key], room=output.fixed_time)
+        return spans
 
 
 def _sources(readers: Any, weights: Any) -> tuple[list[str] | None, list[Reader], list[float]]:

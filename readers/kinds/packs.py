@@ -1,9 +1,9 @@
 """Packs: a sample is whole items, packed into `length` rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from ...format import Field, ShardsetError, Store, UsageError
 from ...format.dtypes import Ints
@@ -12,7 +12,7 @@ from ..batch.keys import Key
 from ..batch.spans import Output, Spans
 from ..jit import compiled
 from ..options import flag, whole_number
-from ..ragged import expand
+from ..ragged import as_array, expand, least, most
 from ..sampling.epoch import Epoch
 from ..sampling.shuffle import derive, permute
 from ..selection import Selection, item_dtype
@@ -51,7 +51,7 @@ class Packs(StoreReader):
     def __len__(self) -> int:
         return len(self._firsts) - 1
 
-    def items_of(self, samples: Ints) -> Ints:
+    def items_of(self, samples: Any) -> Any:
         return self._members[self._firsts[samples]].astype(np.int64)
 
     def parts_of(self, samples: Ints) -> Ints:
@@ -94,7 +94,8 @@ class Packs(StoreReader):
             )
         return np.minimum(lengths, self.length)
 
-    def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
+    def _locate(self, samples: Any, epoch: Epoch) -> dict[Key, Spans]:
+        samples = as_array(samples)
         owner, step = expand(self._firsts[samples + 1] - self._firsts[samples])
         items, located = self._members[self._firsts[samples][owner] + step].astype(np.int64), {}
         for views in self._sharing:
@@ -102,9 +103,9 @@ class Packs(StoreReader):
             count = np.minimum(lengths, self.length)
             before = np.cumsum(count) - count
             inputs = Spans(start, count, (self.length,), owner, before - before[np.arange(len(step)) - step])
-            targets = replace(inputs, start=start + self.shift, count=np.clip(lengths - self.shift, 0, count))
-            for name in (view.field.name for view in views):
-                located[Key(name)], located[Key(name, ".next")] = inputs, targets
+            targets = replace(inputs, start=start + self.shift, count=least(most(lengths - self.shift, 0), count))
+            for view in views:
+                located[view.key], located[view.next_key] = inputs, targets
         if SEGMENT_KEYS.intersection(self.keys.values()):
             located |= segment_spans(inputs, len(samples), self.length)
         return located

@@ -1,9 +1,10 @@
 """Rows: a sample is one row, whichever item it is in."""
 
 from dataclasses import replace
+from typing import Any
 
 from ...format import UsageError
-from ...format.dtypes import Ints
+from ..batch.buffers import copied
 from ..batch.keys import Key
 from ..batch.spans import Output, Spans
 from ..sampling.epoch import Epoch
@@ -16,7 +17,7 @@ class Rows(StreamReader):
     def __len__(self) -> int:
         return len(self._stream)
 
-    def _starts(self, samples: Ints) -> Ints:
+    def _starts(self, samples: Any) -> Any:
         return samples
 
     def _offer(self) -> dict[Key, Output]:
@@ -25,5 +26,14 @@ class Rows(StreamReader):
                 raise UsageError(f"Rows can't read {field!r}, which is not an array.")
         return {Key(name): replace(view.output(), fixed=(), time=0, marks=()) for name, view in self.views.items()}
 
-    def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
-        return {Key(name): Spans(stream.rows(samples), 1) for stream, names in self._streams.items() for name in names}
+    def _locate(self, samples: Any, epoch: Epoch) -> dict[Key, Spans]:
+        return {view.key: Spans(stream.rows(samples), 1) for stream, views in self._streams for view in views}
+
+    def sample(self, number: int, epoch: Epoch) -> Any:
+        """A bare row takes less time to copy than its spans take to make."""
+        _, output, column = self._sources[0]
+        if not self.bare or column is None or output.is_cast or len(self._streams) > 1:
+            return super().sample(number, epoch)
+        start = self._stream.rows(number) * output.row_size
+        row = column.borrow(start, start + output.row_size)
+        return copied(row if len(output.row) == 1 else row.reshape(output.row), output.dtype)

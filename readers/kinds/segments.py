@@ -32,10 +32,11 @@ def segment_spans(items: Spans, samples: int, length: int) -> dict[Key, Spans]:
     assert items.owner is not None
     used = spread(items.totals(samples), samples)
     padded = np.flatnonzero(used < length)
-    places = items.owner.searchsorted(padded, "right")
-    owner = np.insert(items.owner, places, padded)
-    offset = np.insert(spread(items.offset, len(items.owner)), places, used[padded])
-    count = np.insert(spread(items.count, len(items.owner)), places, length - used[padded])
+    owner = np.concatenate([items.owner, padded])
+    order = owner.argsort(kind="stable")
+    offset = np.concatenate([spread(items.offset, len(items.owner)), used[padded]])[order]
+    count = np.concatenate([spread(items.count, len(items.owner)), length - used[padded]])[order]
+    owner = owner[order]
     numbers = np.arange(1, len(items.owner) + 1) - items.owner.searchsorted(items.owner)
     return {
         POSITIONS: Spans(0, count, (length,), owner, offset, COUNTING),

@@ -1,14 +1,15 @@
 """The rows of the selected items, end to end: what Rows and Windows read."""
 
+import bisect
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
 from ...format import Field
-from ...format.dtypes import Ints
 from ...format.read.field import Take
 from ..batch.spans import Spans
-from ..ragged import Sizes, expand, pick, spread
+from ..ragged import Sizes, as_array, expand, pick, spread
 from ..selection import Selection, along_runs
 from ..store_reader import StoreReader
 from ..view import View
@@ -25,18 +26,20 @@ class Stream:
             starts.append(start[stop > start])
             counts.append((stop - start)[stop > start])
         self._starts, self._firsts = np.concatenate(starts), np.cumsum(np.concatenate(counts))
+        self._size = int(self._firsts[-1])
 
     def __len__(self) -> int:
-        return int(self._firsts[-1])
+        return self._size
 
-    def rows(self, positions: Ints) -> Ints:
+    def rows(self, positions: Any) -> Any:
         """The field's rows at some positions of the stream."""
         return along_runs(self._starts, self._firsts, positions)
 
-    def spans(self, starts: Ints, counts: Sizes, length: int) -> Spans:
+    def spans(self, starts: Any, counts: Sizes, length: int) -> Spans:
         """Pieces of the stream, each at the start of a sample of `length` rows."""
         if len(self._starts) == 1:
             return Spans(self.rows(starts), counts, (length,))
+        starts = as_array(starts)
         stops = starts + counts
         first = self._firsts.searchsorted(starts, "right") - 1
         owner, step = expand((self._firsts.searchsorted(stops) - first) * (stops > starts))
@@ -50,7 +53,9 @@ class Stream:
         """The same rows, cut again wherever an item ends."""
         starts = spread(spans.start, samples)
         stops = starts + spans.count
-        first, last = np.split(self.items(np.concatenate([starts, np.maximum(starts, stops - 1)])), 2)
+        edges = np.concatenate([starts, np.maximum(starts, stops - 1)])
+        found = np.array(list(map(self.items, edges.tolist()))) if len(edges) == 2 else self.items(edges)
+        first, last = found[: len(starts)], found[len(starts) :]
         parent, step = expand(last - first + 1)
         item_starts, lengths = self._field.spans(first[parent] + step, self._take)
         begin, end = np.maximum(starts[parent], item_starts), np.minimum(stops[parent], item_starts + lengths)
@@ -59,11 +64,13 @@ class Stream:
         owner = parent if spans.owner is None else spans.owner[parent]
         return Spans(begin, end - begin, spans.extent, owner, pick(spans.offset, parent) + begin - starts[parent])
 
-    def items(self, rows: Ints) -> Ints:
+    def items(self, rows: Any) -> Any:
         """The item that holds each of the field's rows, by searching the offsets where they lie on disk."""
         offsets, width, rows = self._field.offsets, self._field.items, self._view.stored_rows(rows)
         if offsets is None:
             return rows // max(1, self._field.max_length)
+        if type(rows) is int:
+            return bisect.bisect_right(range(width), rows, key=lambda item: offsets.borrow(item, item + 1).item()) - 1
         low, ways = np.zeros(len(rows), np.int64), min(64, max(2, _PROBES // max(1, len(rows))))
         while width > 1:
             width = -(-width // ways)
@@ -76,11 +83,11 @@ class Stream:
 class StreamReader(StoreReader):
     """A reader of the streams of fields that have the same lengths."""
 
-    def items_of(self, samples: Ints) -> Ints:
+    def items_of(self, samples: Any) -> Any:
         return self._stream.items(self._stream.rows(self._starts(samples)))
 
     @abstractmethod
-    def _starts(self, samples: Ints) -> Ints:
+    def _starts(self, samples: Any) -> Any:
         """Where in the stream each sample begins."""
 
     def _reads(self, field: Field) -> bool:
@@ -89,9 +96,9 @@ class StreamReader(StoreReader):
     def _limit_to(self, selection: Selection) -> None:
         super()._limit_to(selection)
         self._require_aligned(self.views.values(), lambda view, items: view.rows(view.field.spans(items, self.take)[1]))
-        self._streams = {}
+        self._streams: list[tuple[Stream, list[View]]] = []
         for views in self._sharing:
             for ratio in dict.fromkeys(view.ratio for view in views):
                 alike = [view for view in views if view.ratio == ratio]
-                self._streams[Stream(alike[0], selection, self.take)] = [view.field.name for view in alike]
-        self._stream = next(iter(self._streams))
+                self._streams.append((Stream(alike[0], selection, self.take), alike))
+        self._stream = self._streams[0][0]

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from ...format import Store
-from ...format.dtypes import Ints
 from ...format.errors import StrPath
 from ..batch.keys import Key
 from ..batch.spans import Output, Spans
 from ..options import one_of, whole_number
-from ..ragged import Sizes
+from ..ragged import Sizes, least
 from ..sampling.epoch import Epoch
 from ..store_reader import require_documents
 from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
@@ -56,31 +55,30 @@ class Windows(StreamReader):
             return whole + (spare % self.step > 0)
         return whole + (self.tail == "pad" and spare % self.step > 0 and whole * self.step < inputs)
 
-    def _starts(self, samples: Ints) -> Ints:
+    def _starts(self, samples: Any) -> Any:
         starts = samples * self.step
-        return np.minimum(starts, len(self._stream) - self.shift - self.length) if self.tail == "overlap" else starts
+        return least(starts, len(self._stream) - self.shift - self.length) if self.tail == "overlap" else starts
 
     def _offer(self) -> dict[Key, Output]:
         return sequence_outputs(self, self.length, self.shift)
 
-    def _locate(self, samples: Ints, epoch: Epoch) -> dict[Key, Spans]:
+    def _locate(self, samples: Any, epoch: Epoch) -> dict[Key, Spans]:
         starts = self._starts(samples)
         located: dict[Key, Spans] = {}
         counts: Sizes = self.length
         if self.tail == "pad":
-            counts = np.minimum(self.length, len(self._stream) - self.shift - starts)
-        for stream, names in self._streams.items():
+            counts = least(self.length, len(self._stream) - self.shift - starts)
+        for stream, views in self._streams:
             inputs = stream.spans(starts, counts, self.length)
-            located |= {Key(name): inputs for name in names}
-            if self.shift:
-                targets = stream.spans(starts + self.shift, counts, self.length)
-                located |= {Key(name, ".next"): targets for name in names}
+            targets = stream.spans(starts + self.shift, counts, self.length) if self.shift else inputs
+            for view in views:
+                located[view.key], located[view.next_key] = inputs, targets
         if self.tail == "pad" and self.step < self.length:
             scored = (self.length - self.step) * (samples > 0)
             fresh = Spans(1, counts - scored, (self.length,), offset=scored)
             for name in self.fields:
                 located |= {Key(name, ".next", ".mask"): fresh, Key(name, ".next", ".length"): Spans(fresh.count, 1)}
         if self._segmented:
-            items = self._stream.by_item(self._stream.spans(starts, counts, self.length), len(samples))
-            located |= segment_spans(items, len(samples), self.length)
+            items = self._stream.by_item(self._stream.spans(starts, counts, self.length), np.size(samples))
+            located |= segment_spans(items, np.size(samples), self.length)
         return located

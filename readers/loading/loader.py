@@ -119,14 +119,14 @@ class Loader(Sampling):
         for rest in schedule:
             while rest.cursors:
                 steps, rest = rest.cut(most)
-                plan = self.reader.plan(steps.samples, steps.bounds, steps.epoch, scattered)
+                plan = self.reader.plan(steps.samples, steps.bounds.tolist(), steps.epoch, scattered)
                 most = max(1, _PLAN_SPANS * len(steps.cursors) // max(1, plan.span_count))
                 yield self._fills(plan, steps, transfer)
 
     def _fills(self, plan: Plan, steps: Steps, transfer: Transfer) -> list[Callable[[], Group]]:
         count = len(steps.cursors)
         # Augmenting may be slow, and should keep every thread busy.
-        size = 1 if self.augment else max(1, min(count // 4, _GROUP_BATCHES, _GROUP_BYTES // max(1, *plan.sizes())))
+        size = 1 if self.augment else max(1, min(count // 4, _GROUP_BATCHES, _GROUP_BYTES // max(1, plan.size())))
         firsts = [*range(0, count, size), count]
         return [functools.partial(self._fill, plan, steps, a, b, transfer) for a, b in itertools.pairwise(firsts)]
 

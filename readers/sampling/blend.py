@@ -1,10 +1,12 @@
 """How a run draws from the sources of a Mix: which source each position belongs to, and how far that source is."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,8 +51,8 @@ class Blend:
     def cursors(self, epoch: int, position: int = 0) -> list[int]:
         """Each share's cursor, once all positions before this one are taken."""
         cursors, left = [], epoch * self.length + position
-        for share, total, bias in self._turns():
-            taken = (left * share.weight + bias) // total
+        for share, total, bias in self._turns:
+            taken, _ = _turn(left, share.weight, total, bias)
             cursors.append(share.shift + taken)
             left -= taken
         return cursors
@@ -63,20 +65,35 @@ class Blend:
     def deal(self, positions: Ints, epochs: Sizes) -> Iterator[tuple[Share, Ints, Ints]]:
         """For each share that has some of these positions: where they stand among them, and its cursor at each."""
         places, left = np.arange(len(positions)), epochs * self.length + positions
-        for share, total, bias in self._turns():
+        for share, total, bias in self._turns:
             if not len(places):
                 return
-            earlier, remainder = _scale(left, share.weight, total, bias)
-            if (taken := remainder + share.weight >= total).any():
+            earlier, taken = _turn(left, share.weight, total, bias)
+            if taken.any():
                 yield share, places[taken], share.shift + earlier[taken]
             places, left = places[~taken], (left - earlier)[~taken]
 
-    def _turns(self) -> Iterator[tuple[Share, int, int]]:
+    def at(self, position: int, epoch: int) -> tuple[Share, int]:
+        """The share that has one position, and its cursor there."""
+        left = epoch * self.length + position
+        for share, total, bias in self._turns:
+            earlier, taken = _turn(left, share.weight, total, bias)
+            if taken:
+                break
+            left -= earlier
+        return share, share.shift + earlier
+
+    @functools.cached_property
+    def _turns(self) -> list[tuple[Share, int, int]]:
         """Each share, the weight that it and the later ones have, and what rounding adds before dividing by that."""
-        total = sum(share.weight for share in self.shares)
-        for share in self.shares:
-            yield share, max(total, 1), total // 2 * self.nearest
-            total -= share.weight
+        totals = reversed(list(itertools.accumulate(share.weight for share in reversed(self.shares))))
+        return [(s, max(total, 1), total // 2 * self.nearest) for s, total in zip(self.shares, totals, strict=True)]
+
+
+def _turn(left: Any, weight: int, total: int, bias: int) -> tuple[Any, Any]:
+    """Of the positions that are left to a share: how many it takes before this one, and whether it takes this."""
+    earlier, remainder = divmod(left * weight + bias, total) if type(left) is int else _scale(left, weight, total, bias)
+    return earlier, remainder + weight >= total
 
 
 def _scale(values: Ints, numerator: int, denominator: int, bias: int = 0) -> tuple[Ints, Ints]:

@@ -1,6 +1,6 @@
 """What every random choice is hashed from."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ import torch
 from ...format.dtypes import Ints
 from ..ragged import Sizes
 from .blend import Blend
-from .shuffle import Hashes, derive
+from .shuffle import Hashes, derive, hashed
 
 CROP, MIX, BLOCKS, WITHIN_BLOCKS, BATCHES, JITTER, AUGMENT = range(
     1, 8
@@ -23,9 +23,14 @@ class Epoch(NamedTuple):
     blend: Blend | None = None  # for a Mix, where the run has left its own
 
     def keys(self, *purpose: int | Ints) -> Hashes:
-        seed = int(torch.randint(2**62, (), device="cpu")) if self.seed is None else self.seed
-        return derive(0, seed, self.number, *purpose)
+        return derive(0, self._seed(), self.number, *purpose)
 
-    def draws(self, purpose: int, samples: Ints) -> Hashes:
-        """A hash for each draw. An order has each sample once, but bare indices may repeat one within a call."""
-        return self.keys(purpose, np.arange(len(samples)) if self.seed is None else samples)
+    def draw_below(self, limits: Any, purpose: int, samples: Sizes) -> Any:
+        """A number below each limit. An order has each sample once, but bare indices may repeat one within a call."""
+        if isinstance(samples, int):
+            return hashed(0, self._seed(), int(self.number), purpose, samples) % limits
+        hashes = self.keys(purpose, np.arange(len(samples)) if self.seed is None else samples)
+        return (hashes % limits.astype(np.uint64)).astype(np.int64)
+
+    def _seed(self) -> int:
+        return int(torch.randint(2**62, (), device="cpu")) if self.seed is None else self.seed

@@ -1,5 +1,7 @@
 """The keyed shuffle: a permutation computed per index, with no table. SPEC.md gives the same arithmetic."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,11 +16,18 @@ _LEAST_BITS = 8  # Feistel networks on fewer bits are far from uniform
 _LANES = 256
 
 
-def derive(key: int | Hashes, *values: int | Ints) -> Hashes:
-    """Hash numbers into a key, one after another. Arrays give a key for each entry."""
-    keys = _words(key)
+def hashed(key: int, *values: int) -> int:
+    """Hash numbers into a key, one after another."""
     for value in values:
-        words = _words(value)
+        key = _hash_one(np.uint64(key), np.uint64(value % 2**64))
+    return key
+
+
+def derive(key: int, *values: int | Ints) -> Hashes:
+    """The same, where arrays give a key for each entry."""
+    numbers = next((count for count, value in enumerate(values) if isinstance(value, np.ndarray)), len(values))
+    keys = np.array([hashed(key, *map(int, values[:numbers]))], np.uint64)
+    for words in map(_words, values[numbers:]):
         _derive(keys, words, out := np.empty(len(words) if len(keys) == 1 else len(keys), np.uint64))
         keys = out
     return keys
@@ -26,10 +35,11 @@ def derive(key: int | Hashes, *values: int | Ints) -> Hashes:
 
 def permute(positions: Ints, size: int, keys: Hashes) -> Ints:
     """What stands at `positions` of the keyed permutation of range(size). There is one key, or one a position."""
-    if len(positions) and not 0 <= positions.min() <= positions.max() < size:
+    values = positions.astype(np.uint64)
+    if len(values) and int(values.max()) >= size:
         raise IndexError(f"Positions {positions.min():,} to {positions.max():,} are outside an order of {size:,}.")
     bits = max(_LEAST_BITS, (size - 1).bit_length())
-    _permute(values := positions.astype(np.uint64), np.uint64(size), keys, bits)
+    _permute(values, np.uint64(size), keys, bits)
     return values.view(np.int64)
 
 
@@ -45,10 +55,20 @@ def _mix(x: np.uint64) -> np.uint64:
     return x ^ (x >> np.uint64(31))
 
 
+@subroutine
+def _hash(key: Any, value: Any) -> Any:
+    return _mix(key ^ _mix(value + _GOLDEN))
+
+
+@compiled
+def _hash_one(key: np.uint64, value: np.uint64) -> int:
+    return _hash(key, value)  # type: ignore[no-any-return]
+
+
 @compiled
 def _derive(keys: Hashes, values: Hashes, out: Hashes) -> None:
     for i in range(len(out)):
-        out[i] = _mix(keys[min(i, len(keys) - 1)] ^ _mix(values[min(i, len(values) - 1)] + _GOLDEN))
+        out[i] = _hash(keys[min(i, len(keys) - 1)], values[min(i, len(values) - 1)])
 
 
 @compiled

@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from shardset.format import UsageError
 from shardset.readers import Crops, Items, Loader, Sampler
-from shardset.readers.batch import collate as samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*multi-threaded")
 WORKERS = [{}, *({"num_workers": 2, "multiprocessing_context": method} for method in ("fork", "spawn"))]
@@ -86,13 +85,6 @@ def test_a_subclass_is_never_bypassed(store):
     assert next(iter(DataLoader(Doubled(store), 3))).tolist() == [0, 2, 4]
     with pytest.raises(UsageError, match="transform="):
         Loader(Doubled(store), 3)
-
-
-def test_the_stock_collate_gets_a_batch_that_was_never_cut_up(store, monkeypatch):
-    monkeypatch.setattr(samples, "split", None)
-    reader = Items(store, fields="x", bare=True)
-    for collate_fn in (None, reader.collate):
-        assert torch.equal(next(iter(DataLoader(reader, 3, collate_fn=collate_fn))), reader[:3])
 
 
 def test_a_sampler_of_batches_is_not_batched_again(store):
