@@ -21,7 +21,10 @@ def split(
     dtype = item_dtype(store)
     items = np.concatenate([np.zeros(0, dtype), *(chunk.astype(dtype) for chunk in selection.chunks())])
     if by is None:
-        held = _by_addition(store, items, fraction, seed)
+        _, firsts, copies = np.unique(items, return_index=True, return_inverse=True)
+        held, once = np.zeros(len(items), bool), np.sort(firsts)
+        held[once] = _by_addition(store, items[once], fraction, seed)
+        held = held[firsts[copies]]  # an item that was selected twice stays on one side
     else:
         hashes = (derive(0, seed, _values(store.field(by), chunk, take)) for chunk in selection.chunks())
         held = np.concatenate([np.zeros(0, bool), *(hashed < np.uint64(fraction * 2**64) for hashed in hashes)])

@@ -44,6 +44,8 @@ def merge(
     """
     if isinstance(sources, str | os.PathLike | Store):
         raise UsageError(f"merge takes a list of datasets, not the one {sources!r}.")
+    if not isinstance(as_one, bool):
+        raise UsageError(f"as_one is True or False, not {as_one!r}.")
     with Stage(path, overwrite) as stage, os_errors(path, "write the dataset"):
         # Opened under the lock, so that appending to a dataset can't undo another job's append.
         stores = [source if isinstance(source, Store) else Store(source) for source in sources]

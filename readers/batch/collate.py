@@ -10,7 +10,7 @@ import torch
 from ...format import UsageError
 from ...format.dtypes import as_dtype
 from .buffers import TORCH_DTYPES, as_numpy, pooled, to_tensor
-from .edits import described, output_for
+from .edits import check_boundaries, described, output_for, output_of_new
 from .plan import cumulative
 from .spans import Output, absent_error, no_pad_error
 
@@ -23,11 +23,15 @@ def collate(outputs: Mapping[str, Output], samples: Sequence[Mapping[str, Any]],
         output = outputs.get(key)
         if output is not None and output.describes in columns and outputs[output.describes].fixed:
             values = described(key, outputs, columns)
-        if output is not None and output.form != "array":
-            batch[key] = values if output.form == "encoded" else cumulative(np.concatenate(list(map(np.diff, values))))
+        if output is not None and output.form == "encoded":
+            batch[key] = values
+        elif output is not None and output.form == "cu_seqlens":
+            check_boundaries(key, columns)
+            batch[key] = cumulative(np.concatenate(list(map(np.diff, values))))
         elif output is None and not all(isinstance(value, torch.Tensor) for value in values):
             batch[key] = torch.utils.data.default_collate(values)
         else:
+            output = output or output_of_new(key, values, outputs, columns)
             batch[key] = stack(key, values, output, max([0, *(each.get(key, 0) for each in rooms)]))
     return batch
 

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 
 from ...format import ShardsetError, UsageError
-from ...format.dtypes import DType, cast
+from ...format.dtypes import DType, as_dtype, cast
 from .keys import own_pad
 from .spans import Output
 
 Shapes = Collection[Sequence[int]]
 
 
-def output_for(key: str, shapes: Shapes, dtype: DType, output: Output | None) -> Output:
-    """The reader's Output, restated for values of these shapes and this dtype. It has none for a key that is new."""
+def output_for(key: str, shapes: Shapes, dtype: DType, output: Output | None, steps: Collection[int] = ()) -> Output:
+    """The reader's Output, restated for values of these shapes and this dtype. `steps` are the lengths that they had."""
     rank, pad = len(next(iter(shapes))), (own_pad(dtype, key) or [0])[0]
     if output is None:
         return Output(dtype, dtype, fixed=(0,) * rank, pad=pad)
@@ -24,18 +24,46 @@ def output_for(key: str, shapes: Shapes, dtype: DType, output: Output | None) ->
         output = replace(output, dtype=dtype, pad=_pad_as(output.pad, dtype, pad))
     if _fit(shapes, output):
         return output
-    fixed, time = [0] * rank, _time_axis(shapes, output)
+    fixed, time = [0] * rank, _time_axis(shapes, output, steps)
     if time is None:
         return Output(dtype, dtype, fixed=tuple(fixed), pad=output.pad)
     fixed[time] = output.fixed_time
     return replace(output, fixed=tuple(fixed), row=(), time=time, marks=(time,))
 
 
+def output_of_new(
+    key: str, values: list[torch.Tensor], outputs: Mapping[str, Output], columns: Mapping[str, list[Any]]
+) -> Output | None:
+    """A key that the caller has added is padded like the one whose shapes it has, or else on the others' side."""
+    shapes, dtype = [value.shape for value in values], as_dtype(values[0].dtype)
+    padded = {name: each for name, each in outputs.items() if each.form == "array" and each.fixed and name in columns}
+    own = output_for(key, shapes, dtype, None)
+    for name, each in padded.items():
+        if shapes == [value.shape for value in columns[name]]:
+            return replace(each, dtype=dtype, gathered=dtype, pad=own.pad)
+    varying = _varying_axes(shapes)
+    if len(varying) != 1 or not (model := next(iter(padded.values()), None)):
+        return None
+    return replace(own, time=varying[0], left=model.left, multiple=model.multiple)
+
+
+def check_boundaries(key: str, columns: Mapping[str, list[Any]]) -> None:
+    """The boundaries of a pack's pieces can't follow a cut."""
+    for number, boundaries in enumerate(columns[key]):
+        values = (column[number] for name, column in columns.items() if name != key)
+        sizes = {size for value in values if isinstance(value, torch.Tensor) for size in value.shape}
+        if sizes and int(boundaries[-1]) not in sizes:
+            raise UsageError(
+                f"A pack has changed its length, but its {key!r} has not. Change that too, or leave it out."
+            )
+
+
 def described(key: str, outputs: Mapping[str, Output], columns: Mapping[str, list[Any]]) -> list[Any]:
     """Each sample's mask or length, for the values as they are now. One that still fits them is kept."""
     parent = outputs[key].describes or ""
     values, output = columns[parent], outputs[parent]
-    now = output_for(parent, {value.shape for value in values}, output.dtype, output)
+    before = {int(old) if not old.ndim else old.shape[-1] for old in columns[key]}
+    now = output_for(parent, {value.shape for value in values}, output.dtype, output, before)
     if not now.marks:
         raise UsageError(f"{parent!r} was reshaped, and any axis could now be its time. Leave out {key!r}.")
     masks = next(
@@ -77,16 +105,21 @@ def _fit(shapes: Shapes, output: Output, flipped: bool = False) -> bool:
     )
 
 
-def _time_axis(shapes: Shapes, output: Output) -> int | None:
+def _varying_axes(shapes: Shapes) -> list[int]:
+    return [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
+
+
+def _time_axis(shapes: Shapes, output: Output, steps: Collection[int]) -> int | None:
     """Where time has gone in values of other shapes, if that can be told."""
-    rank = len(next(iter(shapes)))
-    varying = [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
+    rank, varying = len(next(iter(shapes))), _varying_axes(shapes)
     if not output.fixed or not rank:
         return None
     if len(varying) == 1 or rank == 1:
         return varying[0] if varying else 0
     if _fit(shapes, output, flipped=True):
         return rank - 1 - output.time
+    if len(kept := [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if set(sizes) == set(steps)]) == 1:
+        return kept[0]
     return output.time if rank == len(output.fixed + output.row) else None
 
 

@@ -90,7 +90,7 @@ class Sampler(Sampling, DistributedSampler[Indices], BatchSampler):  # type: ign
         """As with a DistributedSampler, this is for the next loop, and after a `break` it starts the epoch again."""
         if lightning.sets_epoch(self, epoch := whole_number("epoch", epoch, 0)):
             return
-        if self._trail is None or self._trail.loop.is_look:
+        if self.placed is not None:
             self._position.set_epoch(epoch, follow=False)
         else:
             self.place(Cursor(epoch), follow=False)

@@ -211,7 +211,10 @@ class Sampling:
         order, epoch = self._orders.of(rules.order, rules.size, number), Epoch(self.seed, number, rules.blend)
         if isinstance(self._batching, int):
             return EqualBatches(rules.size, self._batching, order, epoch)
-        return SortedBatches(rules.size, self._batching.measure, order, epoch, self.order != "sequential", rules.jitter)
+        unlike, shuffled = rules.size, self.order != "sequential"
+        if isinstance(self.reader, Mix) and rules.blend and rules.jitter:
+            unlike = rules.blend.shortest_lap(list(map(len, self.reader.readers)))
+        return SortedBatches(rules.size, self._batching.measure, order, epoch, shuffled, rules.jitter, unlike)
 
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:

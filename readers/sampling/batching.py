@@ -16,6 +16,7 @@ from .shuffle import Hashes, permute
 Measure = Callable[[Ints, Epoch], tuple[Ints, Ints, Array]]
 
 _BLOCK_BITS, _FILL_BITS, _PART_BITS = 18, 25, 20
+_LEAST_BLOCK = 256  # sorting fewer samples would save little padding
 _TRADES = 3  # that each sample is offered
 
 
@@ -46,14 +47,17 @@ class SortedBatches:
     """Batches by budget or by part. Each block of the order is sorted, cut, and its batches shuffled, when reached.
 
     `jitter` is how far, as a share of its length, a sample may then move, so that batches differ between epochs.
+    `unlike` is how many positions in a row hold no sample twice. Blocks keep to that, or copies would be sorted together.
     """
 
     fixed_cuts = True
 
-    def __init__(self, size: int, measure: Measure, order: Order, epoch: Epoch, shuffled: bool, jitter: float) -> None:
+    def __init__(
+        self, size: int, measure: Measure, order: Order, epoch: Epoch, shuffled: bool, jitter: float, unlike: int
+    ) -> None:
         self.size, self._measure, self._order, self.epoch, self._shuffled = size, measure, order, epoch, shuffled
         self._jitter = jitter
-        self._blocks = -(-size // 2**_BLOCK_BITS)
+        self._blocks = -(-size // min(max(unlike, _LEAST_BLOCK), 2**_BLOCK_BITS))
         self._block_size = -(-size // max(1, self._blocks)) or 1
         self._planned: dict[int, tuple[Ints, Ints]] = {}
         self._counts: list[int] = []

@@ -57,6 +57,11 @@ class Blend:
             left -= taken
         return cursors
 
+    def shortest_lap(self, sizes: Sequence[int]) -> int:
+        """The positions in which the first of the sources, of these sizes, is read through."""
+        total = sum(share.weight for share in self.shares)
+        return min(sizes[share.source] * total // share.weight for share in self.shares if share.weight)
+
     def through(self, cursors: Sequence[int], epoch: int, position: int = 0) -> "Blend":
         """The blend of these weights that has these cursors at that position."""
         triples = zip(self.shares, cursors, self.cursors(epoch, position), strict=True)

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from ...format import UsageError
 
 _MOST_LOOKS = 16  # in a row, before they are taken for a training loop that would never get another batch
+_MOST_EMPTY = 2  # loops over a finished epoch: the loop itself, and a look
+_MOST_INNER = 2  # loops in a row that an outer one waits for. After more, it is an iterator which somebody has kept.
 
 
 class Cursor(NamedTuple):
@@ -40,7 +42,8 @@ class Position:
         self._rest = Cursor()  # where the loader stands between loops
         self._origin: Origin = "loop"
         self._open: list[Loop] = []  # the one that handed over the latest batch comes last
-        self.filler = self._skips_a_loop = False
+        self.filler = False
+        self._empty_loops: int | None = None  # how many have run, while the epoch that was set is a finished one
         self._looks = self._batches_since_look = 0
 
     def __getstate__(self) -> dict[str, object]:
@@ -54,8 +57,8 @@ class Position:
 
     @property
     def shown(self) -> Cursor:
-        """The same, unless a loop has ended beside a look whose iterator was kept: counting epochs must still end."""
-        is_left_behind = self._open and self._open[-1].is_look and self._open[-1].overtaken
+        """The same, unless loops have ended beside an iterator that may be a kept one: counting epochs must end."""
+        is_left_behind = self._open and self._open[-1].overtaken >= (1 if self._open[-1].is_look else _MOST_INNER)
         return self._rest if is_left_behind else self.saved
 
     @property
@@ -71,26 +74,27 @@ class Position:
         """Move the loader. The loop that is running will `follow`, or else keep to its own course."""
         if self._open and follow:
             self._open[-1].moved = True
-        self._rest, self._origin, self._open, self._skips_a_loop, self._looks = cursor, origin, [], False, 0
+        self._rest, self._origin, self._open, self._empty_loops, self._looks = cursor, origin, [], None, 0
 
     def set_epoch(self, epoch: int, follow: bool = True) -> None:
         """Start an epoch unless it is under way. One that a saved state had finished is empty."""
         if self._open and self.saved == Cursor(epoch):  # a loop of one batch has ended the epoch before
             self.commit(self._open[-1])
         current = next((loop.cursor for loop in reversed(self._open) if not loop.is_look), self._rest)
-        self._skips_a_loop, self._looks = self._origin == "state" and epoch < current.epoch, 0
-        if epoch != current.epoch and not self._skips_a_loop:
+        is_finished = self._origin == "state" and epoch < current.epoch
+        self._empty_loops, self._looks = 0 if is_finished else None, 0
+        if epoch != current.epoch and not is_finished:
             self.place(Cursor(epoch), follow=follow)
 
     def begin(self) -> Loop | None:
         """A new loop, or None if it is to be empty. Inside another loop, it is a whole epoch."""
-        if self._skips_a_loop:
-            self._skips_a_loop = False
+        if self._empty_loops is not None:
+            self._count_empty_loop(self._empty_loops + 1)
             return None
         self._refuse_endless_looks()
         if self._open and not (outer := self._open[-1]).overtaken:
             start = outer.start if outer.is_look else Cursor(outer.cursor.epoch)
-        elif self._restarts and self._origin == "loop":
+        elif (self._restarts and self._origin == "loop") or (self._open and not self._open[-1].is_look):
             start = Cursor(self._rest.epoch)
         else:
             start = self._rest
@@ -131,10 +135,17 @@ class Position:
             self._rest, self._looks = loop.cursor, 0
             for other in others:
                 other.overtaken += 1
-            # No loop waits for two whole inner ones in a row: that is an iterator which somebody has kept.
-            self._open = [other for other in others if other.overtaken < 2]
+            self._open = [other for other in others if not _was_kept(other, loop)]
         if self._open:
             self.filler = self._open[-1].filler
+
+    def _count_empty_loop(self, count: int) -> None:
+        self._empty_loops = count
+        if count > _MOST_EMPTY:
+            raise UsageError(
+                f"The loaded state is in epoch {self._rest.epoch}, but set_epoch() last named an earlier one, so every "
+                "loop is empty. Call set_epoch() before each epoch, or not at all."
+            )
 
     def _refuse_endless_looks(self) -> None:
         if self._batches_since_look > 1:
@@ -146,3 +157,10 @@ class Position:
                 "looks, so they all got the same batch. To move on, keep one iterator: batches = iter(loader), then "
                 "next(batches). To have that batch again, keep it, or call seek() before each look."
             )
+
+
+def _was_kept(waiting: Loop, ended: Loop) -> bool:
+    """Whether a loop that still waits is no outer loop. One with a single batch is more often a look, so less will do."""
+    if waiting.is_look:
+        return waiting.overtaken > 1 or ended.cursor > Cursor(waiting.start.epoch + 1)
+    return waiting.overtaken > _MOST_INNER

@@ -77,7 +77,7 @@ class Course:
     ) -> Cursor:
         saved, length, changes = state.fingerprint, self.usual.size, [*reunion.changes()]
         changes += [f"the length was {saved.get('samples')} and is {length}"] * (saved.get("samples") != length)
-        free = (*_OF_BLEND, "padding") if changes else _OF_BLEND  # the padding is listed by source
+        free = (*_OF_BLEND, "padding") if changes and reunion.has_other_readers else _OF_BLEND  # it is listed by reader
         _require_same(
             *({name: value for name, value in side.items() if name not in free} for side in (saved, identity))
         )

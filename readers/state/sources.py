@@ -14,6 +14,8 @@ from ..sampling.blend import Blend, Share
 from ..sampling.position import Cursor
 from .identity import described, differences
 
+_LAST = 2**31  # the place of a source that has been removed
+
 
 class InnerBlend(msgspec.Struct):
     """A `Share.inner`: the counts of each lap, and the same for those of its sources that are mixes too."""
@@ -40,6 +42,7 @@ class SavedSource(msgspec.Struct, omit_defaults=True):
     cursor: int
     name: str | None = None
     inner: InnerBlend | None = None
+    place: int = 0  # among the Mix's readers, which pairs sources that are otherwise alike
 
     def share(self, source: int, weight: int) -> Share:
         return Share(source, weight, self.salt, 0, self.inner.blend() if self.inner else None)
@@ -57,8 +60,8 @@ class SavedBlend(msgspec.Struct):
         names, sources = dict(enumerate(mix.names or ())), []
         for share, cursor in zip(blend.shares, blend.cursors(at.epoch, at.position), strict=True):
             what = identity["sources"][share.source], identity["weights"][share.source]
-            inner = InnerBlend.of(share.inner)
-            sources.append(SavedSource(*what, share.weight, share.salt, cursor, names.get(share.source), inner))
+            name, inner = names.get(share.source), InnerBlend.of(share.inner)
+            sources.append(SavedSource(*what, share.weight, share.salt, cursor, name, inner, share.source))
         return cls(sources, blend.length, blend.nearest)
 
 
@@ -77,12 +80,18 @@ class Reunion:
                     advice = "Undo that, or give it a new name and pass allow_changes=True to read it from its start."
                     raise ShardsetError(f"The saved state has another source {source.name!r}: {found}. {advice}")
         self._new = sorted(set(range(len(mix.readers))) - set(self._readers.values()))
-        for number in (number for number in range(len(saved)) if number not in self._readers):
+        for number in sorted(set(range(len(saved))) - set(self._readers), key=lambda n: (saved[n].place, n)):
             alike = (n for n in self._new if not any(differences(saved[number].identity, identity["sources"][n])))
             if (found_reader := next(alike, None)) is not None:
                 self._readers[number] = found_reader
                 self._new.remove(found_reader)
         self._gone = [source for number, source in enumerate(saved) if number not in self._readers]
+
+    @property
+    def has_other_readers(self) -> bool:
+        """Whether a reader has come, gone or moved."""
+        moved = any(self._saved[number].place != reader for number, reader in self._readers.items())
+        return moved or bool(self._new) or any(source.place != _LAST for source in self._gone)
 
     def changes(self) -> Iterator[str]:
         weights, sources = self._identity["weights"], self._identity["sources"]
@@ -122,7 +131,7 @@ class Reunion:
         shares = {reader: (Share(reader, 0, salt), 0) for reader, salt in self._new_salts().items()}
         for number, (source, cursor) in enumerate(zip(self._saved, cursors, strict=True)):
             if (reader := self._readers.get(number)) is None:
-                retired.append(msgspec.structs.replace(source, fraction=0, weight=0, cursor=cursor))
+                retired.append(msgspec.structs.replace(source, fraction=0, weight=0, cursor=cursor, place=_LAST))
             else:
                 shares[reader] = source.share(reader, 0), cursor
         blend = replace(own, shares=tuple(shares[s.source][0]._replace(weight=s.weight) for s in own.shares))

@@ -24,7 +24,7 @@ def upgraded(state: Mapping[str, Any], reader: object) -> dict[str, Any]:
         cursors = InnerBlend(counts, [None] * len(counts)).blend().cursors(state["epoch"], state["position"])
         sources = [
             {"identity": mix["sources"][n], "fraction": mix["weights"][n], "weight": count, "inner": inner[n]}
-            | {"salt": n, "cursor": cursors[n]}
+            | {"salt": n, "place": n, "cursor": cursors[n]}
             for n, count in enumerate(counts)
         ]
         new["blend"] = {"sources": sources, "length": sum(counts), "nearest": False}
