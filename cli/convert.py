@@ -17,7 +17,11 @@ from .terminal import clean, console, errors, size
 if TYPE_CHECKING:
     from ..converters import Report, Summary
 
-_KINDS = "pt-chunks, hdf5-items, zst-pickle, pkl-segments, npy-len, raw-tokens, megatron, arrow, arrays, array-files"
+_KINDS = (
+    "pt-chunks, hdf5-items, zst-pickle, pkl-segments, npy-len, raw-tokens, megatron, arrow, json-lines, arrays, "
+    "array-files"
+)
+_MOST_SHOWN = 20
 # The first of these whose kind and fields fit is the preset that the summary suggests.
 _PRESETS = (
     ("hdf5-items", "", "indexed({})"),
@@ -31,6 +35,7 @@ _PRESETS = (
     (None, "sequence", "seq({}, max_len=1024)"),
 )
 WorkersOption = Annotated[int | None, Option(metavar="N", help="Local processes. The default uses every core.")]
+IgnoreOption = Annotated[list[str] | None, Option(metavar="GLOB", help="Set these files aside; they may be lost.")]
 SchedulerOption = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster that shares this file system.")
 ]
@@ -41,6 +46,8 @@ def convert(
     output: Annotated[Path, Option("--output", "-o", metavar="DEST", help="The folder to write.")],
     kind: Annotated[str | None, Option("--from", metavar="KIND", help=f"Detected if not given: {_KINDS}.")] = None,
     select: Annotated[str | None, Option(metavar="NAME", help="Convert only this block or split.")] = None,
+    ignore: IgnoreOption = None,
+    attach: Annotated[list[str] | None, Option(metavar="GLOB", help="Copy these files into the dataset.")] = None,
     fields: Annotated[list[str] | None, Option(metavar="A,B", help="Keep only these fields.")] = None,
     rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename a field.")] = None,
     cast: Annotated[list[str] | None, Option(metavar="FIELD=DTYPE", help="Store a field as this type.")] = None,
@@ -63,6 +70,8 @@ def convert(
             output,
             kind=kind,
             select=select,
+            ignore=ignore or (),
+            attach=attach or (),
             fields=[name for names in fields for name in names.split(",")] if fields else None,
             rename=_pairs("--rename", rename),
             cast=_pairs("--cast", cast),
@@ -91,14 +100,17 @@ def verify(
     sources: Annotated[
         list[Path] | None, Argument(metavar="[SOURCE...]", help="The sources, if they have moved.", readable=False)
     ] = None,
+    ignore: IgnoreOption = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
-    """Read the sources again, and compare every value with the dataset's."""
+    """Show that the dataset holds every value and every file of the sources."""
     from .. import converters
 
     with _progress_bar("Verifying") as progress:
-        report = converters.verify(dataset, sources or None, workers=workers, scheduler=scheduler, progress=progress)
+        report = converters.verify(
+            dataset, sources or None, ignore=ignore or (), workers=workers, scheduler=scheduler, progress=progress
+        )
     console.print("Every value equals its source:")
     _print_report(report, dry_run=False)
 
@@ -149,19 +161,32 @@ def _progress_bar(verb: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def _print_report(report: "Report", dry_run: bool) -> None:
+    first, *others = report.datasets
+    shared = [note for note in first.notes if others and all(note in other.notes for other in others)]
     for dataset in report.datasets:
         items = "" if dataset.items is None else f"{_counted(dataset.items, 'item')} from "
         sizes = f"{size(dataset.source_size)} -> {'about ' * dry_run}{size(dataset.size)}"
         console.print(f"\n{clean(_short(dataset.path))}: {items}{_counted(len(dataset.files), 'file')}, {sizes}")
-        lines = [f"{name}: {description}" for name, description in dataset.fields.items()] + dataset.notes
+        lines = [f"{name}: {description}" for name, description in dataset.fields.items()]
+        lines += [note for note in dataset.notes if note not in shared]
         if dry_run:
             lines += ["Files, in order:", *(f"  {name}" for name in dataset.files)]
         for line in lines:
             console.print(f"  {clean(line)}")
+    for note in shared:
+        console.print(f"\n{clean(note)}")
     if report.unselected:
         console.print(f"\nOther datasets in the sources: {clean(', '.join(report.unselected))}")
-    if report.skipped:
-        console.print("\nNot converted:", *(clean(_short(path)) for path in report.skipped), sep="\n  ")
+    _print_paths("Set aside by --ignore:", report.ignored)
+    _print_paths("Not converted:", report.skipped)
+    if any(path.is_file() for path in report.skipped):
+        console.print("verify fails until each of these is kept with --attach GLOB, or set aside with --ignore GLOB.")
+
+
+def _print_paths(title: str, paths: list[Path]) -> None:
+    rest = [f"and {len(paths) - _MOST_SHOWN:,} more"] if len(paths) > _MOST_SHOWN else []
+    if paths:
+        console.print(f"\n{title}", *(clean(_short(path)) for path in paths[:_MOST_SHOWN]), *rest, sep="\n  ")
 
 
 def _pairs_are_unsplit(path: Path) -> bool:

@@ -1,9 +1,10 @@
 """Converts other formats into datasets, and verifies the result. Never imports torch, and runs no code from a file."""
 
 from .batch import Batch
+from .containers.values import from_json
 from .conversion import convert
 from .report import Report, Summary
 from .source import Piece, Source
 from .verification import verify
 
-__all__ = ["Batch", "Piece", "Report", "Source", "Summary", "convert", "verify"]
+__all__ = ["Batch", "Piece", "Report", "Source", "Summary", "convert", "from_json", "verify"]

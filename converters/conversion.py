@@ -9,17 +9,19 @@ from typing import Any
 from ..format import UsageError
 from ..format.errors import StrPath
 from ..format.write.shards import SHARD_SIZE
+from .items.fellows import check_one_reading
 from .jobs.resuming import WorkFolder
 from .jobs.running import Progress
 from .jobs.workers import Workers
 from .kinds.built_in import candidates
 from .options import Options
 from .report import Report
+from .scope import Scope, globs
 from .source import Source
-from .steps import discovery, planning
+from .steps import discovery, grouping, planning, plans
 from .steps.record import Record
 from .steps.targets import Target, check_destinations, estimate, make
-from .steps.tasks import ConversionTask
+from .steps.tasks import ConversionTask, fingerprint_of
 
 logger = logging.getLogger("shardset")
 
@@ -30,6 +32,8 @@ def convert(
     *,
     kind: str | Source | None = None,
     select: str | None = None,
+    ignore: str | Iterable[str] = (),
+    attach: str | Iterable[str] = (),
     fields: Iterable[str] | None = None,
     rename: Mapping[str, str] | None = None,
     cast: Mapping[str, Any] | None = None,
@@ -46,7 +50,8 @@ def convert(
 ) -> Report:
     """Convert files or folders into a dataset at `dest`, or into one below it for each block or split they hold.
 
-    `kind` is detected unless it is named, or is a `Source` of your own. `fields`, `rename` and `cast` choose what is
+    `kind` is detected unless it is named, or is a `Source` of your own. Files that match a glob in `ignore` are set
+    aside, and those in `attach` are copied into the dataset as they are. `fields`, `rename` and `cast` choose what is
     stored; `split_after` cuts token streams into documents; `dtype` is the type of raw tokens. Tasks of about
     `task_size` source bytes run on `workers` local processes, the Dask `scheduler` at an address, or any `executor`;
     the result is the same on all. After an interruption, the same call does only what is left.
@@ -57,29 +62,33 @@ def convert(
         raise UsageError("--shard-size and task_size are numbers of bytes above 0.")
     roots, dest = discovery.absolute(sources), Path(dest).resolve()
     _check_outside(dest, roots)
-    found = discovery.find(roots, candidates(kind, options.dtype))
-    source, available = found.source, planning.datasets_in(found)
-    chosen = planning.selected(available, select)
+    scope = Scope(roots, globs(ignore), globs(attach))
+    found = discovery.find(scope, candidates(kind, options), named=kind is not None or dtype is not None)
+    source, available = found.source, grouping.datasets_in(found, join_listed=select is None)
+    plan = plans.plan_of(found, available, grouping.selected(available, select))
+    if kind is None:
+        datasets = [[each.piece for each in inventory.inputs] for inventory in plan.inventories]
+        check_one_reading(datasets, listed=not scope.folders)
+    plan.check_attached()
+    fingerprint = fingerprint_of(found)
 
-    def target(name: str) -> Target:
-        path = dest if len(chosen) == 1 else (dest / name).resolve()
+    def target(inventory: planning.Inventory) -> Target:
+        path = dest if len(plan.inventories) == 1 else (dest / inventory.name).resolve()
         _check_outside(path, roots)
-        inventory = planning.inventory_of(source, name, chosen[name], roots)
         groups = planning.tasks_of(source, inventory.inputs, task_size, shard_size)
-        tasks = [ConversionTask(source, inputs, options, shard_size) for inputs in groups]
-        return Target(path, inventory, tasks, Record.of(source.kind, roots, name, path, options))
+        tasks = [ConversionTask(source, fingerprint, inputs, options, shard_size) for inputs in groups]
+        return Target(path, inventory, tasks, Record.of(plan, inventory, path, options, select is not None))
 
-    targets = list(map(target, chosen))
+    targets = list(map(target, plan.inventories))
     inputs = [each for target in targets for each in target.inventory.inputs]
-    pool = planning.suited_workers(pool, source, [target.inventory for target in targets])
+    pool = planning.suited_workers(pool, source, plan.inventories)
     _check_options(options, inputs)
     if dry_run or not WorkFolder(dest).path.exists():  # Otherwise the job checks, and clears what a killed one left.
         check_destinations(dest, targets, overwrite)
     summaries = list(map(estimate, targets)) if dry_run else make(dest, targets, pool, overwrite, progress)
-    skipped = planning.unused(found)
-    if skipped:
-        logger.warning("Not converted: %r", list(map(str, skipped)))
-    return Report(source.kind, summaries, skipped, [name for name in available if name not in chosen])
+    if plan.skipped:
+        logger.warning("Not converted: %r", list(map(str, plan.skipped)))
+    return Report(source.kind, summaries, plan.skipped, plan.unselected, found.ignored)
 
 
 def _check_outside(dest: Path, roots: Sequence[Path]) -> None:

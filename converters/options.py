@@ -8,7 +8,7 @@ import msgspec
 from ..format import ShardsetError, UsageError
 from ..format.dtypes import as_dtype
 from ..format.errors import suggest
-from .batch import Batch, Item, entries
+from .batch import Batch, Item
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -49,13 +49,12 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         """The casts, by the names that are stored."""
         return {self.rename.get(name, name): dtype for name, dtype in self.cast.items() if self.keeps(name)}
 
-    def apply(self, item: Item) -> Item:
-        """The item as it is stored."""
-        if "json" in self.cast.values():
-            item = {name: _listed(value) if self.cast.get(name) == "json" else value for name, value in item.items()}
-        return self._named(item)
+    def keeps_some_of(self, name: str) -> bool:
+        """Whether it keeps the value of this name, or a field inside it."""
+        return self.keeps(name) or any(field.startswith((f"{name}/", f"{name}@")) for field in self.fields or ())
 
-    def _named(self, item: Item) -> Item:
+    def apply(self, item: Item) -> Item:
+        """The item with the fields and names that are stored."""
         if self.fields is None and not self.rename:
             return item
         kept = [name for name in item if self.keeps(name)]
@@ -65,17 +64,14 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         return {new: item[name] for name, new in zip(kept, names, strict=True)}
 
     def apply_to_batch(self, batch: Batch) -> tuple[Batch, int]:
-        """The batch as it is stored, and its number of items."""
+        """The same for a batch, and its number of items."""
         counts = batch.counts()
         kept = {name: count for name, count in counts.items() if self.keeps(name)} or counts
         if len(set(kept.values())) > 1:
             raise ShardsetError(
                 f"its values have different numbers of items: {kept}. Pick those that belong together with --fields."
             )
-        values, lengths = dict(batch.values), dict(batch.lengths)
-        for name in [name for name in values if self.cast.get(name) == "json"]:
-            values[name] = list(map(_listed, entries(values[name], lengths.pop(name, None))))
-        return Batch(self._named(values), self._named(lengths)), max(kept.values(), default=0)
+        return Batch(self.apply(batch.values), self.apply(batch.lengths)), max(kept.values(), default=0)
 
     def check_names(self, found: Collection[str]) -> None:
         """Refuses an option about a field that the sources don't have."""
@@ -83,8 +79,4 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
             for name in names:
                 if name not in found:
                     raise UsageError(f"{option}: the sources have no field {name!r}.{suggest(name, found)}")
-        self._named(dict.fromkeys(found))
-
-
-def _listed(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
+        self.apply(dict.fromkeys(found))

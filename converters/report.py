@@ -1,6 +1,6 @@
 """What `convert` and `verify` return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -20,9 +20,13 @@ class Summary:
 
 @dataclass(frozen=True)
 class Report:
-    """`skipped` are the files under the sources that no dataset uses, and `unselected` the datasets left out."""
+    """`skipped` are the files under the sources that are in no dataset, and `unselected` the datasets left out.
+
+    `ignored` are the files and folders that `ignore` set aside.
+    """
 
     kind: str
     datasets: list[Summary]
     skipped: list[Path]
     unselected: list[str]
+    ignored: list[Path] = field(default_factory=list)

@@ -5,12 +5,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from ..format import ShardsetError
 from ..format.errors import located
 from .batch import Batch, Item
+from .containers.tree import LongList, Tree
 from .names import by_number
+from .scope import Scope
+
+
+class Layout(NamedTuple):
+    """How a file's values lie among its items. The dataset records it, so that `verify` can put them back.
+
+    Each of the `entries` of a list is an item; or each row of some `columns`; or the `whole` file is one; or each
+    entry of a `chunk`, as rows of its last axis. `bare` is the field of a value that has no name.
+    """
+
+    form: Literal["entries", "columns", "whole", "chunk"] = "entries"
+    bare: str = "values"
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,15 @@ class Piece:
     notes: Sequence[str] = ()
     start: int = 0
     stop: int | None = None
+    layout: Layout = Layout()  # noqa: RUF009
+    shapes: Mapping[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+    """The type and shape of each array or list that the file names, to compare it with its fellows."""
+    counts_items: bool = True
+    """If not, `count` and the range are in a unit of the source's own."""
+    others: Sequence[Path] = ()
+    """The files that `Source.relate` found to belong to this one."""
+    details: Any = None
+    """Whatever else `read` needs."""
 
 
 class Source(ABC):
@@ -43,10 +65,16 @@ class Source(ABC):
     """The fewest source bytes that are worth a task, and so a set of shards, of their own."""
     only_copies: ClassVar[bool] = False
     """Whether reading a file that has a `count` takes next to no Python, so that threads can share the work."""
+    free_names: ClassVar[bool] = True
+    """Whether a file can be called anything, so that `train` in a name marks a split only if all names mark one."""
 
     @abstractmethod
     def read(self, piece: Piece) -> Iterable[Item | Batch]:
         """The piece's items, in order, and the same every time."""
+
+    def tree(self, piece: Piece) -> Tree:
+        """What the file holds, which `verify` compares the dataset with."""
+        return Tree(LongList(lambda start, stop: self.read(piece)))
 
     def claims(self, path: Path) -> bool:
         """Whether the file is of this kind. Claim damaged files too, so that they fail instead of going missing."""
@@ -56,9 +84,17 @@ class Source(ABC):
         """The other files that are read along with this one, where they exist."""
         return ()
 
+    def sidecars(self, path: Path) -> Iterable[Path]:
+        """The files that `relate` may add to this one."""
+        return ()
+
     def dataset(self, path: Path) -> Path:
-        """Files with equal results form one dataset, named after the parts in which the results differ."""
+        """Files with equal results form one dataset, unless they are of other splits, layers or copies."""
         return Path()
+
+    def label(self, path: Path) -> str:
+        """The part of the file's name that may mark a split, a layer or a copy."""
+        return path.name
 
     def order(self, path: Path) -> Any:
         """A sort key for the files found in a folder."""
@@ -72,16 +108,13 @@ class Source(ABC):
         """Checks a dataset's files as a whole, unless the user listed them, and returns notes for the summary."""
         return ()
 
+    def relate(self, pieces: list[Piece], scope: Scope) -> list[Piece]:
+        """A dataset's pieces, with what only their fellows can tell. One that is left out is in no dataset."""
+        return pieces
 
-def stream_piece(path: Path, item: Item) -> Piece:
-    """Describes a file that is one item. If all its values are 1-D arrays, workers can share it by rows."""
-    flat = item and all(getattr(value, "ndim", None) == 1 for value in item.values())
-    return Piece(path, max(map(len, item.values())) if flat else None, stream=True, fields=list(item))
-
-
-def stream_rows(piece: Piece, item: Item) -> Item:
-    """The piece's share of the item that `stream_piece` described."""
-    return item if piece.count is None else {name: rows[piece.start : piece.stop] for name, rows in item.items()}
+    def items_before(self, piece: Piece) -> int:
+        """The number in its file of the piece's first item."""
+        return 0 if piece.stream else piece.start
 
 
 @contextmanager

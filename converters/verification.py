@@ -1,33 +1,37 @@
-"""`verify`: reads the sources again, and compares them with the dataset that was made from them."""
+"""`verify`: shows that a dataset holds everything that its sources do, so that they can be deleted."""
 
 import filecmp
 import functools
 import itertools
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from ..format import Part, ShardsetError, Store, UsageError
+from ..format import ShardsetError, Store, UsageError, Violation
 from ..format.errors import StrPath
 from ..format.spec.manifest import MANIFEST
 from ..format.write.shards import SHARD_SIZE
 from ..format.write.writer import plain_metadata
-from .batch import Batch
+from .checks.files import FilePart, compare_files
+from .checks.streams import compare_streams
+from .checks.values import OtherNumber
 from .jobs.running import Call, Progress, run_checks
 from .jobs.workers import Workers
-from .kinds.built_in import candidates
-from .names import by_number
-from .options import Options
+from .kinds.arrays import Arrays
+from .kinds.built_in import NAMED, candidates
+from .names import by_number, some_of
 from .report import Report, Summary
+from .scope import Scope, globs
 from .source import Source, reading
-from .steps import discovery, documents, planning
-from .steps.comparison import Comparison
-from .steps.planning import Input, Inventory
-from .steps.record import Record
+from .steps import discovery, documents, grouping, planning, plans
+from .steps.planning import Inventory
+from .steps.record import RULES, Record
 
 
 def verify(
@@ -35,62 +39,73 @@ def verify(
     sources: StrPath | Iterable[StrPath] | None = None,
     *,
     kind: str | Source | None = None,
+    ignore: str | Iterable[str] = (),
     workers: int | None = None,
     scheduler: str | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Compare every value, part and attachment of `dest` with its sources, and raise at the first that differs.
+    """Raise at the first value of the sources that `dest` lacks, or at a file that is in no dataset.
 
     `dest` is a dataset, or the folder of several that one conversion made. `sources` default to where they lay,
-    seen from `dest`, at the conversion. `kind` is needed only for a `Source` of your own.
+    seen from `dest`, at the conversion. `kind` is needed only for a `Source` of your own. `ignore` sets aside more
+    files than the conversion did.
     """
     dest, pool = Path(dest).resolve(), Workers(workers, executor, scheduler)
     below = [] if (dest / MANIFEST).exists() else [path.parent for path in dest.glob(f"[!.]*/{MANIFEST}")]
     stores = [Store(path) for path in sorted(below, key=by_number) or [dest]]
     records = list(map(Record.read, stores))
-    roots = _recorded_roots(stores[0], records[0]) if sources is None else discovery.absolute(sources)
-    found = discovery.find(roots, candidates(kind or records[0].kind, records[0].options.dtype))
-    available = planning.datasets_in(found)
-    names = [next(iter(available))] if len(available) == len(stores) == 1 else [record.dataset for record in records]
-    unselected = [name for name in available if name not in names]
-    if below and unselected:
-        raise ShardsetError(f"lacks the dataset {unselected[0]!r} that the sources hold.", dest)
-    if missing := [name for name in names if name not in available]:
-        raise ShardsetError(f"the sources hold no dataset {missing[0]!r}, only {', '.join(available)}.", dest)
-    checks = [
-        Check(found.source, store, record.options, planning.inventory_of(found.source, name, available[name], roots))
-        for name, store, record in zip(names, stores, records, strict=True)
-    ]
-    pool = planning.suited_workers(pool, found.source, [check.inventory for check in checks])
-    run_checks([call for check in checks for call in check.calls()], pool, progress)
-    return Report(found.source.kind, [check.summary() for check in checks], planning.unused(found), unselected)
+    record = records[0]
+    roots = _recorded_roots(stores[0], record) if sources is None else discovery.absolute(sources)
+    source = _source(kind, record, dest)
+    # A file that the dataset holds is compared even if it matches what is ignored now.
+    aside, held = Scope(roots, globs(ignore)), {Path(part.name).name for store in stores for part in store.parts}
+    with _blaming_the_rules(record):
+        found = discovery.find(Scope(roots, record.ignore, record.attach), [source], named=True)
+        found = found.without(lambda path: aside.ignores(path) and planning.as_text(Path(path.name)) not in held)
+        available = grouping.datasets_in(found, join_listed=record.rules > 0 and not record.selected)
+        plan = plans.plan_of(found, available, _names(dest, records, list(available), bool(below)))
+        checks = [Check(source, *each) for each in zip(stores, records, plan.inventories, strict=True)]
+        pool = planning.suited_workers(pool, source, plan.inventories)
+        run_checks([call for check in checks for call in check.calls()], pool, progress)
+    ignored = [path for path in plan.skipped if aside.ignores(path)]
+    skipped = [path for path in plan.skipped if not aside.ignores(path)]
+    _check_nothing_is_left([path for path in skipped if path.is_file()], aside)
+    return Report(source.kind, [check.summary() for check in checks], skipped, plan.unselected, found.ignored + ignored)
 
 
 @dataclass(frozen=True)
 class Check:
     source: Source
     store: Store
-    options: Options
+    record: Record
     inventory: Inventory
 
     def calls(self) -> Iterator[Call]:
-        self._check_files()
-        arguments = self.source, self.store, self.options
-        if self.options.split_after is not None:
-            yield Call(self.inventory.size, functools.partial(_compare_documents, *arguments, self.inventory.inputs))
+        self._check_parts()
+        self._check_attachments()
+        inputs, arguments = self.inventory.inputs, (self.source, self.store, self.record.options)
+        # A dataset from before layouts were recorded is held to those of today.
+        layouts = list(self.record.part_layouts()) or [each.piece.layout for each in inputs]
+        if len(layouts) != len(inputs):
+            raise ShardsetError(f"records {len(layouts):,} files, but has {len(inputs):,} parts.", self.store.path)
+        places = {part.name: (part, layout) for part, layout in zip(self.store.parts, layouts, strict=True)}
+        if self.record.options.split_after is not None:
+            files = [FilePart(each.piece, *places[each.name]) for each in inputs]
+            yield Call(self.inventory.size, functools.partial(compare_streams, *arguments, files))
+            yield Call(0, functools.partial(_check_documents, self.store, self.record))
             return
-        parts = {part.name: part for part in self.store.parts}
-        for inputs in planning.tasks_of(self.source, self.inventory.inputs, None, SHARD_SIZE, cut_streams=False):
-            pairs = [(each, parts[each.name]) for each in inputs]
-            yield Call(sum(each.size for each in inputs), functools.partial(_compare_items, *arguments, pairs))
+        for group in planning.tasks_of(self.source, inputs, None, SHARD_SIZE, only_at_items=True):
+            files = [FilePart(each.piece, *places[each.name]) for each in group]
+            yield Call(sum(each.size for each in group), functools.partial(compare_files, *arguments, files))
 
     def summary(self) -> Summary:
-        notes = [] if self.options.fields is None else ["Only the fields chosen with --fields were converted."]
-        notes += [f"Compared after the cast to {dtype}: {name}." for name, dtype in self.options.declared().items()]
+        options = self.record.options
+        notes = [] if options.fields is None else ["Only the fields chosen with --fields were converted."]
+        notes += [f"Compared after the cast to {dtype}: {name}." for name, dtype in options.declared().items()]
         return self.inventory.summary(self.store.path, self.store, len(self.store), self.store.nbytes, notes)
 
-    def _check_files(self) -> None:
+    def _check_parts(self) -> None:
         where, end = self.store.path, 0
         for each, part in itertools.zip_longest(self.inventory.inputs, self.store.parts):
             if each is None:
@@ -98,16 +113,22 @@ class Check:
             if part is None or part.name != each.name or part.start != end:
                 found = "nothing" if part is None else repr(part.name)
                 raise ShardsetError(f"comes next in the sources, but {where} has {found} there.", each.piece.path)
-            if part.metadata != plain_metadata(each.piece.metadata):
-                raise ShardsetError(f"has {each.piece.metadata}, but {where} says {part.metadata}.", each.piece.path)
+            metadata = plain_metadata(each.piece.metadata)
+            keys = metadata.keys() | part.metadata.keys() if self.record.rules else metadata.keys() - {"types"}
+            for key in sorted(keys):
+                if (ours := metadata.get(key)) != (theirs := part.metadata.get(key)):
+                    cause = f"has {key!r} as {ours!r:.80}, but {where} says {theirs!r:.80}."
+                    raise ShardsetError(cause, each.piece.path)
             end = part.stop
         if end != len(self.store):
             raise ShardsetError(f"item {end:,} comes from no source file.", where)
+
+    def _check_attachments(self) -> None:
         stored = self.store.attachments
         for name, path in self.inventory.attachments.items():
             with reading(path):
                 if name not in stored or not filecmp.cmp(path, stored[name], shallow=False):
-                    raise ShardsetError(f"its copy in {where} is missing or differs.")
+                    raise ShardsetError(f"its copy in {self.store.path} is missing or differs.")
 
 
 def _recorded_roots(store: Store, record: Record) -> list[Path]:
@@ -118,29 +139,65 @@ def _recorded_roots(store: Store, record: Record) -> list[Path]:
     return discovery.absolute(roots)
 
 
-def _compare_items(source: Source, store: Store, options: Options, pairs: Sequence[tuple[Input, Part]]) -> None:
-    for each, part in pairs:
-        piece = each.piece
-        stop = part.stop if piece.stop in (None, piece.count) else min(part.stop, part.start + (piece.stop or 0))
-        comparison = Comparison(store, options, part.start + piece.start, stop)
-        with reading(piece.path):
-            for chunk in source.read(piece):
-                comparison.check(chunk)
-            if comparison.item != stop:
-                raise ShardsetError(f"it has no item to match item {comparison.item:,} of {store.path}.")
+def _source(kind: str | Source | None, record: Record, dest: Path) -> Source:
+    if kind is None and record.kind not in NAMED:
+        raise UsageError(
+            "was made by a source of your own, which only you can give. In Python, pass the same one: "
+            f"verify({str(dest)!r}, kind={record.source_class or 'YourSource'}(...))",
+            dest,
+        )
+    if (kind or record.kind) == Arrays.kind and not record.any_container:
+        return Arrays(record.options)
+    return candidates(kind or record.kind, record.options)[0]
 
 
-def _compare_documents(source: Source, store: Store, options: Options, inputs: Sequence[Input]) -> None:
-    comparison, positions = Comparison(store, options, 0, len(store)), dict[str, int]()
-    for each in inputs:
-        with reading(each.piece.path):
-            for chunk in source.read(each.piece):
-                comparison.check_rows(chunk.values if isinstance(chunk, Batch) else chunk, positions)
-    for name, leader in documents.leaders(store, options).items():
-        if positions.get(name, 0) != len(store.fields[name].values):
-            raise ShardsetError(f"the field {name!r} has more rows than the sources.", store.path)
+def _names(dest: Path, records: Sequence[Record], available: Sequence[str], is_parent: bool) -> list[str]:
+    """The datasets in the sources that `dest` stands for. Any other must be beside it, or have been set aside."""
+    names = list(available) if len(available) == len(records) == 1 else [record.dataset for record in records]
+    if missing := set(names) - set(available):
+        raise ShardsetError(f"the sources hold no dataset {min(missing)!r}, only {some_of(available)}.", dest)
+    may_be_selected = not is_parent and (records[0].selected or not records[0].rules)
+    for name in sorted(set(available) - set(names)):
+        if not may_be_selected and (is_parent or not _is_converted(dest.parent / name, name)):
+            raise ShardsetError(f"lacks the dataset {name!r} that the sources hold.", dest)
+    return names
+
+
+def _is_converted(path: Path, name: str) -> bool:
+    with suppress(ShardsetError):
+        return Record.read(Store(path)).dataset == name
+    return False
+
+
+@contextmanager
+def _blaming_the_rules(record: Record) -> Iterator[None]:
+    """A file that is laid out otherwise than an old dataset says need not have changed: the rules may have."""
+    try:
+        yield
+    except ShardsetError as error:
+        if record.rules < RULES and not isinstance(error, OtherNumber | Violation):
+            error.problem += (
+                " Release 0.1.0 made this dataset, under rules for files, items and shapes that have since changed. "
+                "If the sources are as they were, convert them again with --overwrite before you delete them."
+            )
+        raise
+
+
+def _check_nothing_is_left(files: Sequence[Path], scope: Scope) -> None:
+    if files:
+        names = [scope.below(path).as_posix() for path in files]
+        raise ShardsetError(
+            f"is in no dataset{f', nor are {some_of(names[1:])}' if names[1:] else ''}; all else is equal. "
+            f"To keep it, convert again with --overwrite --attach {shlex.quote(names[0])}. "
+            f"To let it go, verify with --ignore {shlex.quote(names[0])}. Both take globs.",
+            files[0],
+        )
+
+
+def _check_documents(store: Store, record: Record) -> None:
+    for name, leader in documents.leaders(store, record.options).items():
         item = 0
-        for lengths in documents.lengths(store, leader, options.split_after or 0):
+        for lengths in documents.lengths(store, leader, record.options.split_after or 0):
             if not np.array_equal(lengths, store.lengths(name, item, item + len(lengths))):
                 raise ShardsetError(f"from item {item:,} on, the field {name!r} is not cut at the token.", store.path)
             item += len(lengths)

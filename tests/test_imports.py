@@ -24,9 +24,10 @@ LAYERS = {
         "conversion verification",
         "steps",
         "kinds",
+        "items checks",
         "source options report",
         "containers jobs",
-        "batch names limits extras",
+        "batch names scope limits extras",
     ],
     "readers": [
         "presets loading",

@@ -11,10 +11,17 @@ from ...format import ShardsetError
 from ...format.dtypes import DTYPES, Array
 from ..limits import check_fields, check_shape
 from .file_bytes import mapped
+from .tree import Tree
 
 
-def load_safetensors(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The tensors by name, and the file's metadata."""
+def is_safetensors(path: Path) -> bool:
+    """It has no magic number, but starts with the size of a JSON object."""
+    data = mapped(path)
+    end = 8 + int.from_bytes(data[:8], "little")
+    return end <= len(data) and bytes(data[8:10]) == b'{"' and b'"data_offsets"' in bytes(data[: min(end, 1 << 20)])
+
+
+def open_safetensors(path: Path) -> Tree:
     # The official package checks the file, but it copies every tensor, and its numpy side has no bf16.
     try:
         with safetensors.safe_open(path, "numpy"):
@@ -25,7 +32,7 @@ def load_safetensors(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
     header = json.loads(bytes(data[8:start]))
     metadata = header.pop("__metadata__", None) or {}
     check_fields(len(header))
-    return {name: _tensor(name, header[name], data[start:]) for name in sorted(header)}, metadata
+    return Tree({name: _tensor(name, header[name], data[start:]) for name in sorted(header)}, metadata)
 
 
 def _tensor(name: str, entry: dict[str, Any], data: memoryview) -> Array:

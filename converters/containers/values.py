@@ -1,57 +1,125 @@
-"""A container's values as the Writer, or JSON metadata, takes them."""
+"""The leaves of a tree: the forms that all containers bring them into, and how JSON holds what it has no word for."""
 
+import base64
+import itertools
 import json
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ...format import ShardsetError
-from ..limits import MAX_JSON_VALUES, check_depth
+from ...format.dtypes import Array
+from ..limits import check_depth, check_repeats
+from .tree import LazyArray, Tagged, Uneven
 
-NUMBERS = {bool, int, float}
+NUMBERS = frozenset({bool, int, float})
+SCALARS = NUMBERS | {str, bytes, type(None)}
+LISTS = frozenset({list, tuple, Uneven})
+ARRAYS = frozenset({np.ndarray, LazyArray, Tagged})
+BYTES_TAG, FLOAT_TAG, DICT_TAG = TAGS = "$bytes", "$float", "$dict"
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+_NESTS = LISTS | {dict}
 
 
-class HoldsArray(ShardsetError):
-    """JSON would lose an array's type."""
+def from_numpy(array: Array) -> Any:
+    """An array of records becomes a dict of arrays, and times become text that shows their unit."""
+    if array.dtype.names is not None:
+        return {name: from_numpy(array[name]) for name in array.dtype.names}
+    if array.dtype.kind == "M":
+        return np.asarray(np.datetime_as_string(array.astype(array.dtype.newbyteorder("="))))
+    if array.dtype.kind == "m":
+        unit, step = np.datetime_data(array.dtype)
+        counts = array.astype(np.int64)
+        texts = ["NaT" if count == -(2**63) else f"{count * step}{unit}" for count in counts.ravel().tolist()]
+        return np.array(texts, str).reshape(array.shape)
+    return array
 
 
 def plain(value: Any) -> Any:
-    """The value as the Writer takes it: an array of numbers, a number, text, bytes, or lists and dicts for JSON."""
-    if type(value) in (memoryview, bytes):
-        return bytes(value)
+    """A leaf, in memory: an array of numbers, or Python's own values."""
+    if type(value) is LazyArray:
+        value = value[:]
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist() if value.dtype.kind in "SU" else value
-    if type(value) in (list, tuple) and set(map(type, value)) <= NUMBERS:
-        return list(value)
-    return _as_json(value, arrays=False)
+    if isinstance(value, np.dtype):
+        return value.name
+    return bytes(value) if type(value) is memoryview else value
+
+
+def types_in(value: Any) -> set[type]:
+    """The types at every depth of a list or dict. It refuses one that is endless, or far larger than its file."""
+    found, level, repeats = set[type](), [value], 0
+    for depth in itertools.count(1):
+        check_depth(depth)
+        repeats += sum(map(len, level)) - sum(map(len, {id(nest): nest for nest in level}.values()))
+        check_repeats(repeats)
+        entries = [entry for nest in level for entry in (nest.values() if type(nest) is dict else nest)]
+        types = set(map(type, entries))
+        found |= types
+        if types.isdisjoint(_NESTS):
+            break
+        level = [entry for entry in entries if type(entry) in _NESTS]
+    return found
+
+
+def as_json(value: Any) -> Any:
+    """As strict JSON. Bytes, NaN and the infinities become dicts with one of the `TAGS`, which `from_json` undoes."""
+    if type(value) in _NESTS:
+        types_in(value)
+    return _tagged(value)
 
 
 def as_metadata(value: Any) -> Any:
-    """As strict JSON, in which arrays are lists, and NaN and the infinities are text."""
-    return json.loads(json.dumps(_as_json(value, arrays=True)), parse_constant=str)
+    """The same, for people to read: NaN and the infinities are text."""
+
+    def readable(tagged: dict[str, Any]) -> Any:
+        return next((text for code, text in _NOT_FINITE.items() if tagged == {FLOAT_TAG: code}), tagged)
+
+    return json.loads(json.dumps(as_json(value)), object_hook=readable)
 
 
-def _as_json(value: Any, arrays: bool) -> Any:
-    budget = MAX_JSON_VALUES
+def _tagged(value: Any) -> Any:
+    if type(value) in (int, str):
+        return value
+    value = plain(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return {FLOAT_TAG: str(value)}
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, bytes | bytearray):
+        return {BYTES_TAG: base64.b64encode(value).decode()}
+    if isinstance(value, list | tuple):
+        return [_tagged(entry) for entry in value]
+    if isinstance(value, Mapping):
+        copy = {key: _tagged(entry) for key, entry in value.items()}
+        return {DICT_TAG: copy} if len(copy) == 1 and next(iter(copy)) in TAGS else copy
+    if isinstance(value, Tagged):
+        return {"value": _tagged(value.value), "attributes": as_json(value.attributes)}
+    if isinstance(value, complex):
+        return {"real": _tagged(value.real), "imag": _tagged(value.imag)}
+    raise ShardsetError(f"it holds a value of type {type(value).__name__} where that can't be stored.")
 
-    def copy(node: Any, depth: int) -> Any:
-        nonlocal budget
-        if type(node) is np.ndarray and not arrays:
-            raise HoldsArray("a list holds arrays where one value is expected.")
-        budget -= 1 + (len(node) // 256 if type(node) is str else getattr(node, "size", 0))
-        check_depth(depth)
-        if budget < 0:
-            raise ShardsetError(f"a value outside any array has more than {MAX_JSON_VALUES:,} entries.")
-        if node is None or type(node) in (*NUMBERS, str):
-            return node
-        if type(node) in (list, tuple):
-            return [copy(child, depth + 1) for child in node]
-        if type(node) is dict:
-            return {key: copy(child, depth + 1) for key, child in node.items()}
-        if isinstance(node, np.ndarray | np.generic):
-            return copy(node.tolist(), depth)
-        if isinstance(node, np.dtype):
-            return node.name
-        raise ShardsetError(f"it holds a value of type {type(node).__name__} where that can't be stored.")
 
-    return copy(value, 0)
+def from_json(value: Any) -> Any:
+    """A JSON field's value, with the bytes, NaNs and infinities that the source had there."""
+    if isinstance(value, list):
+        return [from_json(entry) for entry in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {BYTES_TAG}:
+        return base64.b64decode(value[BYTES_TAG])
+    if value.keys() == {FLOAT_TAG}:
+        return float(value[FLOAT_TAG])
+    entries = value[DICT_TAG] if value.keys() == {DICT_TAG} else value
+    return {key: from_json(entry) for key, entry in entries.items()}
+
+
+def text_or_bytes(data: bytes | memoryview) -> str | bytes:
+    """For containers whose strings don't say which they are."""
+    try:
+        return str(data, "utf-8")
+    except UnicodeDecodeError:
+        return bytes(data)

@@ -31,6 +31,9 @@ class Task(Protocol):
     def write(self, path: Path) -> None:
         """Make the result, a dataset, at `path`."""
 
+    def accepts(self, result: Store) -> bool:
+        """Whether an earlier run's result still holds, as far as the key can't tell."""
+
 
 class WorkFolder:
     """Besides results it holds marks: names by which a job remembers something for its second run."""
@@ -58,7 +61,9 @@ class WorkFolder:
 
     def keep_only(self, tasks: Sequence[Task], marks: Collection[str]) -> None:
         """Delete what an earlier run left for other tasks."""
-        self._sweep(keep=self._finished() & {task.key for task in tasks} | {_MARK + name for name in marks})
+        finished = self._finished()
+        reusable = {task.key for task in tasks if task.key in finished and task.accepts(self.result(task))}
+        self._sweep(keep=reusable | {_MARK + name for name in marks})
 
     def complete(self, tasks: Sequence[Task], workers: Workers, progress: Progress | None) -> None:
         """Run the tasks that have no result yet."""

@@ -2,10 +2,13 @@
 
 from ...format import UsageError
 from ...format.errors import suggest
+from ..options import Options
 from ..source import Source
-from .arrays import ArrayFiles, Arrays
+from .array_files import ArrayFiles
+from .arrays import AnyArrays, Arrays
 from .arrow import Arrow
 from .hdf5_items import Hdf5Items
+from .json_lines import JsonLines
 from .megatron import Megatron
 from .npy_len import NpyLen
 from .pkl_segments import PklSegments
@@ -13,20 +16,20 @@ from .pt_chunks import PtChunks
 from .raw_tokens import RawTokens
 from .zst_pickle import ZstPickle
 
+# The most particular first: a file goes to the first that claims it.
+DETECTED = NpyLen, Hdf5Items, ZstPickle, Megatron, PtChunks, RawTokens, Arrow, Arrays, JsonLines, PklSegments
+NAMED = {source.kind: source for source in (*DETECTED, AnyArrays, ArrayFiles)}
+_OF_TOKENS = Megatron, RawTokens
 
-def candidates(kind: str | Source | None, dtype: str | None) -> list[Source]:
-    """The sources that may claim files, most particular first: a file goes to the first that claims it."""
+
+def candidates(kind: str | Source | None, options: Options) -> list[Source]:
+    """The sources that may claim files."""
     if isinstance(kind, Source):
         return [kind]
-    sources = [NpyLen(), Hdf5Items(), ZstPickle(), Megatron(), PtChunks(), RawTokens(dtype), Arrow()]
-    sources += [Arrays(), ArrayFiles(), PklSegments()]
-    by_kind = {source.kind: source for source in sources}
-    if dtype is not None:
-        if kind not in (None, RawTokens.kind):
-            raise UsageError(f"--dtype is for raw-tokens; {kind} files say their own type. To change it, use --cast.")
-        kind = RawTokens.kind
     if kind is None:
-        return sources
-    if kind not in by_kind:
-        raise UsageError(f"There is no kind of source {kind!r}.{suggest(kind, by_kind)}")
-    return [by_kind[kind]]
+        return [source(options) for source in (DETECTED if options.dtype is None else _OF_TOKENS)]
+    if kind not in NAMED:
+        raise UsageError(f"There is no kind of source {kind!r}.{suggest(kind, NAMED)}")
+    if options.dtype is not None and NAMED[kind] not in _OF_TOKENS:
+        raise UsageError(f"--dtype is for raw-tokens; {kind} files say their own type. To change it, use --cast.")
+    return [NAMED[kind](options)]

@@ -1,25 +1,29 @@
-"""`<split>.data`: an HDF5 group for each item, numbered from 0, with per-item lists in `<split>.meta`."""
+"""`<split>.data`: a numbered HDF5 group for each item, with per-item lists in `<split>.meta`; and other HDF5 files."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...format import ShardsetError
-from ..batch import Item
 from ..containers.file_bytes import starts_with
+from ..containers.hdf5.files import HDF5, open_numbered
 from ..containers.npy import load_npy
+from ..containers.opening import HDF5_SUFFIXES
 from ..containers.pickle import files as pickles
-from ..containers.values import as_metadata, plain
-from ..limits import check_expansion
-from ..source import Piece, Source, reading
+from ..containers.tree import LongList, Tree, beside
+from ..containers.values import as_metadata
+from ..items.tree_source import TreeSource
+from ..names import without_counters
+from ..source import Piece, reading
 
-HDF5 = b"\x89HDF\r\n\x1a\n"
 
-
-class Hdf5Items(Source):
+class Hdf5Items(TreeSource):
     kind = "hdf5-items"
-    suffixes = (".data", ".h5", ".hdf5")
+    suffixes = (".data", *HDF5_SUFFIXES)
     attachments = ("spk_map.json", "lang_map.json", "dictionary*.txt")
     least_task_size = 16 << 20
 
@@ -30,48 +34,50 @@ class Hdf5Items(Source):
         return [path.with_suffix(".meta"), path.with_suffix(".lengths")]
 
     def dataset(self, path: Path) -> Path:
-        return path.with_suffix("")
+        return path.parent / without_counters(path.stem)
 
     def inspect(self, path: Path) -> Piece:
-        from ..containers.hdf5 import Hdf5File
-
         if starts_with(path, *pickles.PICKLE):
             raise ShardsetError(
                 "it holds pickles end to end, as DiffSinger wrote up to v1.7 (with an .idx), which is not supported. "
                 "Binarize the data again with v2.0 or later."
             )
-        with Hdf5File(path) as file:
-            present, count = file.count_items()
-            metadata = file.attributes()
-        check_expansion(f"an index up to item {count - 1:,}", count * 8, present * 8)
+        tree, unused = open_numbered(path)
+        piece = self.describe(path, self._with_sidecars(path, tree))
+        gaps = f"{path.name}: {unused:,} of {piece.count or 0:,} item numbers are unused; those items have no fields."
+        # Counting the groups takes a pass over the file, which each task is spared.
+        numbered = tree if type(tree.root) is LongList else None
+        return replace(piece, notes=[gaps] if unused else piece.notes, details=numbered)
+
+    def open(self, piece: Piece, *, values: bool = True) -> Tree:
+        return self._with_sidecars(piece.path, piece.details or open_numbered(piece.path)[0])
+
+    def _with_sidecars(self, path: Path, tree: Tree) -> Tree:
+        root, lists, others = tree.root, dict[str, Any](), dict[str, Any]()
         for sidecar in filter(Path.exists, self.companions(path)):
-            lists, others = _sidecar(sidecar)
-            metadata |= others
-            for key, values in lists.items():
-                if len(values) != count:
+            own_lists, own_others = _sidecar(sidecar)
+            others |= own_others
+            for key, values in own_lists.items():
+                if type(root) is LongList and len(values) != root.count:
                     raise ShardsetError(
-                        f"{key!r} lists {len(values):,} items, but {path.name} has {count:,}. "
+                        f"{key!r} lists {len(values):,} items, but {path.name} has {root.count:,}. "
                         "The writer was probably interrupted; write this split again.",
                         sidecar,
                     )
-        gaps = f"{path.name}: {count - present:,} of {count:,} item numbers are unused; those items have no fields."
-        return Piece(path, count, metadata, notes=[gaps] if present < count else [])
+                if f"meta/{key}" not in lists or not np.array_equal(lists[f"meta/{key}"], values):
+                    lists[f"meta/{key}" + sidecar.suffix * (f"meta/{key}" in lists)] = values
+        if type(root) is LongList:
+            root = LongList(functools.partial(_items, root, lists), root.count)
+        else:
+            root = beside(root, lists)
+        return Tree(root, beside(others, tree.attributes))
 
-    def read(self, piece: Piece) -> Iterator[Item]:
-        from ..containers.hdf5 import Hdf5File
 
-        sidecars = [_sidecar(path)[0] for path in reversed(self.companions(piece.path)) if path.exists()]
-        lists = {f"meta/{key}": values for sidecar in sidecars for key, values in sidecar.items()}
-        with Hdf5File(piece.path) as file:
-            for number in range(piece.count or 0)[piece.start : piece.stop]:
-                item = file.item(number)
-                if clash := item.keys() & lists.keys():
-                    raise ShardsetError(
-                        f"item {number} has the key {min(clash)!r}, which its sidecar gives too.",
-                        item=number,
-                        field=min(clash),
-                    )
-                yield item | {name: plain(values[number]) for name, values in lists.items()}
+def _items(groups: LongList, lists: Mapping[str, Any], start: int, stop: int | None) -> Iterator[dict[str, Any]]:
+    for number, group in enumerate(groups.runs(start, stop), start):
+        assert isinstance(group, dict)
+        listed = {name: values[number] for name, values in lists.items()}
+        yield group | listed if listed.keys().isdisjoint(group) else beside(listed, group)
 
 
 def _sidecar(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:

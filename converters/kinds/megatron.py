@@ -1,4 +1,4 @@
-"""`<prefix>.bin` with `<prefix>.idx`: Megatron's indexed dataset, with one sequence to an item."""
+"""`<prefix>.bin` with `<prefix>.idx`: the indexed dataset of Megatron or fairseq, with one sequence to an item."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,21 +8,30 @@ import numpy as np
 from ...format import ShardsetError
 from ..batch import Batch
 from ..containers.file_bytes import mapped, starts_with
-from ..containers.megatron_index import MAGIC, STEP, MegatronIndex, read_index
+from ..containers.megatron_index import MAGIC, OLD_MAGIC, STEP, MegatronIndex, read_index
+from ..containers.tree import LongList, Tree
+from ..items.tree_source import TreeSource
 from ..names import series
-from ..source import Piece, Source
+from ..source import Piece
+from .raw_tokens import check_dtype
 
 FIELD = "sequence"
 
 
-class Megatron(Source):
+class Megatron(TreeSource):
     kind = "megatron"
     only_copies = True
 
     def claims(self, path: Path) -> bool:
         if path.suffix == ".idx":
             return starts_with(path, MAGIC) and not path.with_suffix(".bin").exists()
-        return path.suffix == ".bin" and path.with_suffix(".idx").exists()
+        index = path.with_suffix(".idx")
+        # With --dtype, an index of some other program is only a file beside raw tokens.
+        return (
+            path.suffix == ".bin"
+            and index.exists()
+            and (not self.options.dtype or starts_with(index, MAGIC, OLD_MAGIC))
+        )
 
     def companions(self, path: Path) -> list[Path]:
         return [path.with_suffix(".idx")] if path.suffix == ".bin" else []
@@ -34,16 +43,20 @@ class Megatron(Source):
         if path.suffix == ".idx":
             raise ShardsetError(f"there is no {path.stem}.bin beside it.")
         index = read_index(path.with_suffix(".idx"))
+        check_dtype(index, self.options.dtype)
         size, needed = path.stat().st_size, int(index.lengths.sum(dtype=np.int64)) * index.dtype.itemsize
         if size != needed:
             raise ShardsetError(f"it has {size:,} bytes, but its index describes {needed:,}. Write both files again.")
         return Piece(path, len(index.lengths), fields=list(_batch(index, mapped(path), 0, 0).values))
 
-    def read(self, piece: Piece) -> Iterator[Batch]:
+    def open(self, piece: Piece, *, values: bool = True) -> Tree:
         index, data = read_index(piece.path.with_suffix(".idx")), mapped(piece.path)
-        items = range(len(index.lengths))[piece.start : piece.stop]
-        for start in items[::STEP]:
-            yield _batch(index, data, start, min(start + STEP, items.stop))
+
+        def runs(first: int, stop: int | None) -> Iterator[Batch]:
+            items = range(len(index.lengths))[first:stop]
+            return (_batch(index, data, start, min(start + STEP, items.stop)) for start in items[::STEP])
+
+        return Tree(LongList(runs, len(index.lengths)))
 
 
 def _batch(index: MegatronIndex, data: memoryview, start: int, stop: int) -> Batch:

@@ -1,52 +1,49 @@
-"""`<name>_<i>.pkl`: segments of one token stream, each a pickled dict of 1-D tensors."""
+"""`<name>_<i>.pkl`: segments of one token stream, each a pickled dict of 1-D tensors; and any other plain pickle."""
 
-import itertools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..batch import Batch, Item
 from ..containers.file_bytes import starts_with
-from ..containers.pickle import files as pickles
-from ..source import Piece, Source, stream_piece, stream_rows
-from .trees import entries_of, fields_of, items_of
+from ..containers.opening import PICKLE_SUFFIXES
+from ..containers.pickle.files import PICKLE, open_pickle
+from ..containers.tree import Tree
+from ..items import rule
+from ..items.tree_source import TreeSource
+from ..names import stem_of
+from ..source import Layout, Piece
 
-FIELD = "sequence"
-RUN = 1000
 SHOWN = 12
+_TOKENS = frozenset({"sequence", "input_ids", "tokens", "chosen"})
 
 
-class PklSegments(Source):
+class PklSegments(TreeSource):
     kind = "pkl-segments"
-    suffixes = (".pkl", ".pickle")
+    suffixes = PICKLE_SUFFIXES
     only_copies = True
+    bare = "sequence"
 
     def claims(self, path: Path) -> bool:
-        return super().claims(path) or starts_with(path, *pickles.PICKLE)
+        return super().claims(path) or starts_with(path, *PICKLE)
 
     def review(self, paths: Sequence[Path]) -> Iterator[str]:
         names = [path.name for path in paths]
         if len(names) > SHOWN:
             names[SHOWN - 2 : -1] = ["..."]
         if len(names) > 1:
-            yield f"The stream runs in this order: {', '.join(names)}. To choose another, list the files."
+            yield f"The files are joined in this order: {', '.join(names)}. To choose another, list them."
 
-    def inspect(self, path: Path) -> Piece:
-        value = next(pickles.load_in_runs(path, values=False))
-        if entries_of(value) is not None:
-            return Piece(path)
-        return stream_piece(path, fields_of(value, FIELD))
+    def open(self, piece: Piece, *, values: bool = True) -> Tree:
+        return open_pickle(piece.path, values=values, checksums=piece.start == 0)
 
-    def read(self, piece: Piece) -> Iterator[Item | Batch]:
-        return read_pickle(piece)
+    def layout(self, path: Path, tree: Tree) -> Layout:
+        return Layout("whole", self.bare) if is_segment(path, tree, self.bare) else super().layout(path, tree)
 
 
-def read_pickle(piece: Piece) -> Iterator[Item | Batch]:
-    runs = pickles.load_in_runs(piece.path, checksums=piece.start == 0)
-    for value in runs:
-        if (entries := entries_of(value)) is not None:
-            for start in range(0, len(entries), RUN):
-                yield from items_of(entries[start : start + RUN], FIELD)
-        elif type(value) is list:
-            yield fields_of(list(itertools.chain(value, *runs)), FIELD)
-        else:
-            yield stream_rows(piece, fields_of(value, FIELD))
+def is_segment(path: Path, tree: Tree, bare: str) -> bool:
+    """Nothing but 1-D arrays, unless they can be read as columns, and neither their names nor the file's say tokens."""
+    if not rule.only_vectors(tree.root, bare):
+        return False
+    vectors = {name: leaf for name, leaf in rule.members(tree.root, bare).items() if rule.is_vector(leaf)}
+    numbered = re.search(r"(^|_)[0-9]+$", stem_of(path)) is not None
+    return numbered or not _TOKENS.isdisjoint(vectors) or len(set(map(len, vectors.values()))) > 1

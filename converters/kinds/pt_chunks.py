@@ -1,44 +1,47 @@
-"""`<block>_<first>_<last>.pt`: chunks of activations from `torch.save`, with one prompt to an item."""
+"""`<block>_<first>_<last>.pt`: chunks of activations, with one prompt to an item; and any other `torch.save` file."""
 
 import functools
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...format import ShardsetError
-from ..batch import Batch, Item
 from ..containers.file_bytes import starts_with
-from ..containers.pickle import files as pickles
-from ..containers.values import as_metadata
-from ..names import by_number
-from ..source import Piece, Source
-from .trees import entries_of, fields_of
+from ..containers.opening import TORCH_SUFFIXES
+from ..containers.pickle.files import TORCH_STREAM, is_torch_zip, open_pickle
+from ..containers.tree import Tree, beside
+from ..items import fellows, rule
+from ..items.tree_source import TreeSource
+from ..names import LAYER, by_number, closing_pair, without_counters
+from ..scope import Scope
+from ..source import Layout, Piece
 
-FIELD = "activations"
-STEP_BYTES = 64 << 20
-_NAME = re.compile(r"(?:(.*)_)?([0-9]+)_([0-9]+)")
 
-
-class PtChunks(Source):
+class PtChunks(TreeSource):
     kind = "pt-chunks"
-    suffixes = (".pt", ".pth")
+    suffixes = TORCH_SUFFIXES
     attachments = ("metadata_*.json",)
     only_copies = True
+    bare = "activations"
 
     def claims(self, path: Path) -> bool:
         if path.suffix == ".pkl":
             return False
-        return super().claims(path) or starts_with(path, *pickles.TORCH_STREAM) or pickles.is_torch_zip(path)
+        return super().claims(path) or starts_with(path, *TORCH_STREAM) or is_torch_zip(path)
 
     def dataset(self, path: Path) -> Path:
-        match = _NAME.fullmatch(path.stem)
-        return Path(match[1] or "" if match else _block_of_unnumbered(path))
+        """Without a range or a word for a counter, a name is a block of its own: `acts_3.pt` may be a layer."""
+        block = _block(path)
+        name = without_counters(path.stem if block is None else block)
+        return Path("" if block is None and name.isdigit() else name)
+
+    def label(self, path: Path) -> str:
+        return f"{_block(path)}{path.suffix}" if _prompts(path) else path.name
 
     def order(self, path: Path) -> Any:
         return _prompts(path) or (math.inf, math.inf), by_number(path)
@@ -49,75 +52,47 @@ class PtChunks(Source):
             first, last = repeats[0]
             yield f"Ranges repeat: {len(repeats)} of them, from {first}_{last} on, are in several runs. All are kept."
 
-    def inspect(self, path: Path) -> Piece:
-        value, seekable = pickles.load(path, values=False), not pickles.is_deflated(path)
-        if (entries := entries_of(value)) is not None:
-            return Piece(path, len(entries) if seekable else None)
-        tensors, metadata = _tensors(value)
-        counts = {len(tensor) for tensor in tensors.values()}
-        return Piece(path, min(counts) if seekable and len(counts) == 1 else None, metadata, fields=list(tensors))
+    def relate(self, pieces: list[Piece], scope: Scope) -> list[Piece]:
+        pieces = super().relate(pieces, scope)
+        return fellows.with_notes(pieces, *fellows.ranges_in_names([piece for piece in pieces if _prompts(piece.path)]))
 
-    def read(self, piece: Piece) -> Iterator[Item | Batch]:
-        value = pickles.load(piece.path, checksums=piece.start == 0)
-        if (entries := entries_of(value)) is not None:
-            for entry in entries[piece.start : piece.stop]:
-                yield {name: _as_rows(leaf) for name, leaf in fields_of(entry, FIELD).items()}
-            return
-        tensors = {name: tensor[piece.start : piece.stop] for name, tensor in _tensors(value)[0].items()}
-        # Reshaping a view may copy it, so it is done a little at a time. Tensors that don't line up go in one step.
-        counts = {len(tensor) for tensor in tensors.values()}
-        size = sum(tensor.nbytes for tensor in tensors.values())
-        step = max(1, max(counts) * STEP_BYTES // max(size, 1) if len(counts) == 1 else max(counts))
-        for start in range(0, max(*counts, 1), step):
-            yield Batch({name: _as_items(tensor[start : start + step]) for name, tensor in tensors.items()})
+    def open(self, piece: Piece, *, values: bool = True) -> Tree:
+        return open_pickle(piece.path, values=values, checksums=piece.start == 0)
+
+    def layout(self, path: Path, tree: Tree) -> Layout:
+        root = tree.root
+        if rule.is_vector(root) and np.asarray(root[:1]).dtype.kind in "iu":
+            return Layout("whole", "sequence")
+        if type(root) is np.ndarray and root.ndim and _block(path) is not None:
+            return Layout("chunk", self.bare)
+        return super().layout(path, tree)
+
+    def describe(self, path: Path, tree: Tree) -> Piece:
+        piece = super().describe(path, tree)
+        if type(tree.root) is not np.ndarray:
+            return piece
+        return replace(piece, metadata=beside({"shape": list(tree.root.shape)}, piece.metadata))
 
 
 def _prompts(path: Path) -> tuple[int, int] | None:
-    match = _NAME.fullmatch(path.stem)
-    return (int(match[2]), int(match[3])) if match else None
+    pair = closing_pair(path)
+    return pair[1:] if pair and pair[0] in _blocks_beside(path) else None
 
 
-def _block_of_unnumbered(path: Path) -> str:
-    """`layers.1_extra.pt` joins the chunks of `layers.1` beside it, and `part_3.pt` joins `part_4.pt`.
-
-    Any other name is a block of its own, since `layer_3.pt` and `layer_4.pt` must not be mixed.
-    """
-    head = path.stem.rpartition("_")[0]
-    if head and head in _blocks_in(path.parent, path.parent.stat().st_mtime_ns):
-        return head
-    counted = re.fullmatch(r"(|.*(?:chunk|part|shard|batch))[-_]?[0-9]+", path.stem)
-    return counted[1] if counted else path.stem
+def _block(path: Path) -> str | None:
+    """Of a chunk, or of a file like `layers.1_extra.pt` that lies beside the chunks of `layers.1`."""
+    pair = closing_pair(path)
+    head = pair[0] if pair else path.stem.rpartition("_")[0] or None
+    return head if head in _blocks_beside(path) else None
 
 
-@functools.lru_cache(maxsize=1)
+def _blocks_beside(path: Path) -> set[str]:
+    return _blocks_in(path.parent, path.parent.stat().st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=256)
 def _blocks_in(folder: Path, version: int) -> set[str]:
-    return {match[1] for path in folder.iterdir() if (match := _NAME.fullmatch(path.stem))}
-
-
-def _tensors(value: Any) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
-    """The file's tensors, each with items along its first axis, and all the rest as metadata."""
-    fields = fields_of(value, FIELD)
-    tensors = {name: leaf for name, leaf in fields.items() if isinstance(leaf, np.ndarray) and leaf.ndim}
-    if not tensors:
-        raise ShardsetError("it holds no tensor with an axis, so it is not a chunk of activations.")
-    others = {name: as_metadata(leaf) for name, leaf in fields.items() if name not in tensors}
-    metadata: dict[str, Any] = {"values": others} if others else {}
-    if len(tensors) == 1:
-        ((key, tensor),) = tensors.items()
-        metadata |= {"shape": list(tensor.shape)} | ({} if key == FIELD else {"key": key})
-        tensors = {FIELD: tensor}
-    else:
-        metadata["shapes"] = {name: list(tensor.shape) for name, tensor in tensors.items()}
-    if all(tensor.ndim == 1 for tensor in tensors.values()):
-        tensors = {name: tensor[None] for name, tensor in tensors.items()}
-    return tensors, metadata
-
-
-def _as_items(tensor: NDArray[Any]) -> NDArray[Any]:
-    if tensor.ndim == 1:
-        return tensor
-    return tensor.reshape(len(tensor), math.prod(tensor.shape[1:-1]), tensor.shape[-1])
-
-
-def _as_rows(leaf: Any) -> Any:
-    return _as_items(leaf[None])[0] if isinstance(leaf, np.ndarray) and leaf.ndim > 2 else leaf
+    """In `layer_3_0.pt` the numbers are no range, and so neither are those of `layer_3_7.pt` beside it."""
+    pairs = [pair for path in folder.iterdir() if (pair := closing_pair(path))]
+    layers = {head for head, first, last in pairs if first > last and re.search(f"{LAYER}$", head)}
+    return {head for head, _, _ in pairs} - layers

@@ -1,26 +1,24 @@
-"""`train.bin`: bare tokens, as nanoGPT writes them. Nothing in the file says their type, so the user must."""
+"""`train.bin`: bare tokens, as nanoGPT writes them. Unless a header says their type, the user must."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-from ...format import UsageError
+from ...format import ShardsetError
 from ...format.dtypes import as_dtype
-from ..batch import Item
+from ..containers.file_bytes import starts_with
+from ..containers.megatron_index import MAGIC, MegatronIndex, read_index
 from ..containers.tokens import load_tokens
+from ..containers.tree import Tree
+from ..items.tree_source import TreeSource
 from ..names import series
-from ..source import Piece, Source, stream_piece, stream_rows
-
-FIELD = "sequence"
+from ..source import Piece
 
 
-class RawTokens(Source):
+class RawTokens(TreeSource):
     kind = "raw-tokens"
     suffixes = (".bin",)
     attachments = ("meta.pkl",)
     only_copies = True
-
-    def __init__(self, dtype: str | None) -> None:
-        self.dtype = dtype
+    bare = "sequence"
 
     def companions(self, path: Path) -> list[Path]:
         return [path.with_name("meta.pkl")]  # So that it is not taken for a segment of tokens.
@@ -28,13 +26,15 @@ class RawTokens(Source):
     def dataset(self, path: Path) -> Path:
         return series(path)
 
-    def inspect(self, path: Path) -> Piece:
-        return stream_piece(path, self._tokens(path))
+    def open(self, piece: Piece, *, values: bool = True) -> Tree:
+        dtype = None if self.options.dtype is None else as_dtype(self.options.dtype)
+        if (index_path := piece.path.with_suffix(".idx")).exists() and starts_with(index_path, MAGIC):
+            index = read_index(index_path)
+            check_dtype(index, self.options.dtype)
+            dtype = index.dtype
+        return Tree(load_tokens(piece.path, dtype))
 
-    def read(self, piece: Piece) -> Iterator[Item]:
-        yield stream_rows(piece, self._tokens(piece.path))
 
-    def _tokens(self, path: Path) -> Item:
-        if self.dtype is None:
-            raise UsageError("raw tokens don't say their type, and it is never guessed. Give it: --dtype uint16, say.")
-        return {FIELD: load_tokens(path, as_dtype(self.dtype))}
+def check_dtype(index: MegatronIndex, given: str | None) -> None:
+    if given not in (None, name := index.dtype.name):
+        raise ShardsetError(f"its .idx says {name}, not {given}. Leave out --dtype; to change the type, use --cast.")

@@ -1,25 +1,41 @@
 """From the paths that a user gives to the files of one kind, in order."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...format import ShardsetError, UsageError
 from ...format.errors import StrPath, os_errors
 from ...format.spec.manifest import MANIFEST, is_dataset
-from ..names import by_number
+from ..names import by_number, some_of
+from ..scope import Scope
 from ..source import Source, reading
 
-_LITTER = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
+# What operating systems, Python and Hadoop leave in folders, and which says nothing of its own.
+_LITTER = re.compile(
+    r"\.DS_Store|\._.*|__MACOSX|\.Spotlight-V100|\.fseventsd|\.localized|\.directory|Thumbs\.db|[dD]esktop\.ini"
+    r"|__pycache__|_SUCCESS|\..*\.crc",
+    re.DOTALL,
+)
+# These often lie beside other data, as its statistics or its list of files. They are detected only on their own.
+_OFTEN_BESIDE = re.compile(r".*\.(npz|jsonl?|ndjson)(\.\w+)?", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Found:
     source: Source
+    scope: Scope
     files: list[Path]
     others: list[Path]
-    """Every other file under the paths, whether a sidecar or unrelated."""
+    """Every other file under the paths that the user did not set aside, whether a sidecar, hidden or unrelated."""
+    ignored: list[Path]
+
+    def without(self, unwanted: Callable[[Path], bool]) -> "Found":
+        """Takes files from those that are converted, unless that would leave none."""
+        files = [path for path in self.files if not unwanted(path)] or self.files
+        return replace(self, files=files, others=self.others + sorted(set(self.files) - set(files)))
 
 
 def absolute(paths: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -33,37 +49,44 @@ def absolute(paths: StrPath | Iterable[StrPath]) -> list[Path]:
     return [path.resolve() if path.is_dir() else path.parent.resolve() / path.name for path in given]
 
 
-def find(roots: Sequence[Path], sources: Sequence[Source]) -> Found:
+def find(scope: Scope, sources: Sequence[Source], named: bool) -> Found:
+    """If the user `named` the kind, the last of the `sources` takes listed files whatever they are called."""
     origins: dict[Path, int] = {}
-    for number, root in enumerate(roots):
+    for number, root in enumerate(scope.roots):
         with os_errors(root, "read it"):
-            for path in _walk(root, set()) if root.is_dir() else [root]:
+            for path in _walk(root, scope, set()) if root.is_dir() else [root]:
                 if origins.setdefault(path, number) != number:
                     raise UsageError("is given twice, so its items would be too.", path)
-    regular = [path for path in origins if path.is_file()]
-    for path in regular:
+    ignored = {path for path in origins if scope.ignores(path)}
+    visible = [path for path in origins if path.is_file() and path not in ignored and not scope.is_hidden(path)]
+    for path in visible:
         if path.name == MANIFEST and is_dataset(path.parent):
             raise UsageError("is a shardset dataset already. Name only the files to convert.", path.parent)
-    claims = _claims(regular, sources)
-    if not claims and len(sources) == 1 and regular == list(roots):
-        claims = [(sources[0], regular)]  # The user named both the kind and the files.
+    unattached = [path for path in visible if not scope.attaches(path)]
+    claims = _claims(unattached, sources) or _claims(visible, sources)  # --attach '*' means all the rest.
+    if not claims and named and unattached and not scope.folders:
+        claims = [(sources[-1], unattached)]
+    claims = [claim for claim in claims if not all(_OFTEN_BESIDE.fullmatch(path.name) for path in claim[1])] or claims
     if len(claims) != 1:
-        raise _undetected(roots, regular, sources, claims)
+        raise _undetected(scope.roots, visible, sources, claims)
     source, files = claims[0]
-    others = sorted(origins.keys() - set(files), key=by_number)
-    return Found(source, sorted(files, key=lambda path: (origins[path], source.order(path))), others)
+    others = sorted(origins.keys() - ignored - set(files), key=by_number)
+    files.sort(key=lambda path: (origins[path], source.order(path)))
+    return Found(source, scope, files, others, sorted(ignored, key=by_number))
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, scope: Scope, seen: set[Path]) -> Iterator[Path]:
     """Follows links, but enters no folder twice: a second way in is yielded like a file, and so reported."""
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path.name)):
-        if path.name.startswith(".") or path.name in _LITTER:
+        if _LITTER.fullmatch(path.name):
             continue
-        if not path.exists():
+        if scope.ignores(path) or (path.is_symlink() and scope.is_hidden(path)):
+            yield path
+        elif not path.exists():
             raise ShardsetError(f"is a link to {os.readlink(path)}, which does not exist.", path)
-        if path.is_dir() and path.resolve() not in seen:
-            yield from _walk(path, seen)
+        elif path.is_dir() and path.resolve() not in seen:
+            yield from _walk(path, scope, seen.copy() if path.name.startswith(".") else seen)  # Data may link there.
         else:
             yield path
 
@@ -91,8 +114,10 @@ def _undetected(
     holds = "with the other sources, holds" if len(roots) > 1 else "holds"
     if claims:
         kinds = ", ".join(f"{source.kind} ({claimed[0].name})" for source, claimed in claims)
-        return UsageError(f"{holds} files of several kinds: {kinds}. Choose one with --from.", roots[0])
-    found = f"only {', '.join(path.name for path in files[:5])}{', ...' * (len(files) > 5)}" if files else "no files"
+        return UsageError(
+            f"{holds} files of several kinds: {kinds}. Choose one with --from, or use --ignore.", roots[0]
+        )
+    found = f"only {some_of([path.name for path in files], 5)}" if files else "no files"
     kinds = ", ".join(source.kind for source in sources)
-    hint = " --dtype is only for those; --cast changes a field's type." * (kinds == "raw-tokens")
+    hint = " --dtype is only for those; --cast changes a field's type." * kinds.endswith("raw-tokens")
     return ShardsetError(f"{holds} {found}. Nothing there is of a kind that was looked for: {kinds}.{hint}", roots[0])

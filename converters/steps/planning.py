@@ -1,4 +1,4 @@
-"""Groups source files into datasets, and cuts each into tasks. A plan depends on the sources and options alone."""
+"""What goes into each dataset, and its tasks. A plan depends on the sources and options alone."""
 
 import fnmatch
 import os
@@ -7,16 +7,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...format import ShardsetError, Store, UsageError
-from ...format.errors import suggest
+from ...format import Store
 from ..jobs.cutting import default_task_size, grouped, ranges
+from ..jobs.fingerprint import file_stamp
 from ..jobs.workers import Workers
-from ..names import by_number
+from ..names import by_number, check_series
 from ..report import Summary
 from ..source import Piece, Source, reading
 from .discovery import Found
 
-Stamp = tuple[tuple[str, int, int, int], ...]
+Stamp = dict[Path, list[int]]
 
 
 @dataclass(frozen=True)
@@ -52,60 +52,55 @@ class Inventory:
         return Summary(self.name, path, files, items, fields, self.size, size, [*self.notes, *notes])
 
 
-def datasets_in(found: Found) -> dict[str, list[Path]]:
-    """Each dataset's files, by a name that can serve as a folder's."""
-    groups: dict[Path, list[Path]] = {}
-    for path in found.files:
-        groups.setdefault(found.source.dataset(path), []).append(path)
-    shared = len(Path(os.path.commonpath(list(groups))).parts)
-    named: dict[str, list[Path]] = {}
-    for key in sorted(groups, key=by_number):
-        name = "-".join(key.parts[shared:]) or key.name or "data"
-        if name in named or name.startswith("."):
-            raise ShardsetError(f"its dataset can't be called {name!r}. Convert it on its own.", groups[key][0])
-        named[name] = groups[key]
-    return named
-
-
-def selected(datasets: dict[str, list[Path]], select: str | None) -> dict[str, list[Path]]:
-    if select is None:
-        return datasets
-    if select not in datasets:
-        raise UsageError(f"--select: the sources hold no dataset {select!r}.{suggest(select, datasets)}")
-    return {select: datasets[select]}
-
-
-def inventory_of(source: Source, name: str, files: Sequence[Path], roots: Sequence[Path]) -> Inventory:
-    if set(files).isdisjoint(roots):
-        notes = list(source.review(files))
+def inventory_of(found: Found, name: str, files: Sequence[Path]) -> Inventory:
+    source = found.source
+    if found.scope.listed.isdisjoint(files):
+        notes = [*source.review(files), *check_series(files)]
     else:
         in_order = list(files) == sorted(files, key=source.order)
         notes = [] if in_order else ["The files are in the order given, which is not the order of their numbers."]
-    base = Path(os.path.commonpath([path.parent for path in files]))
-    inputs = [_input(source, path, base) for path in files]
-    notes += [note for each in inputs for note in each.piece.notes]
-    return Inventory(
-        name, inputs, {as_text(path.relative_to(base)): path for path in attachments(source, files)}, notes
-    )
+    stamps, pieces = dict[Path, Stamp](), []
+    for path in files:
+        with reading(path):
+            stamps[path] = stamp([path, *filter(Path.exists, source.companions(path))])
+            pieces.append(source.inspect(path))
+    pieces = source.relate(pieces, found.scope)
+    base = Path(os.path.commonpath([piece.path.parent for piece in pieces]))
+    inputs = [_input(piece, stamps[piece.path], base) for piece in pieces]
+    notes += dict.fromkeys(note for piece in pieces for note in piece.notes)
+    attached: dict[str, Path] = {}
+    for path in sorted(own_attachments(found, files), key=lambda path: not path.is_relative_to(base)):
+        _name_attachment(attached, path.relative_to(base) if path.is_relative_to(base) else Path(path.name), path)
+    return Inventory(name, inputs, attached, notes)
 
 
-def attachments(source: Source, files: Iterable[Path]) -> list[Path]:
-    folders = dict.fromkeys(path.parent for path in files) if source.attachments else {}
+def own_attachments(found: Found, files: Iterable[Path]) -> list[Path]:
+    """The files that the kind knows, beside these or in the source's folders above them."""
+    source, scope = found.source, found.scope
+    if not source.attachments:
+        return []
+    lowest = {path.parent: path for path in files}.values()
+    folders = {folder for path in lowest for folder in path.parents[: len(scope.below(path).parts)]}
     pattern = re.compile("|".join(map(fnmatch.translate, source.attachments)))
-    found = (path for folder in folders for path in folder.iterdir() if pattern.match(path.name))
-    return sorted((path for path in found if path.is_file() and not path.name.startswith(".")), key=by_number)
+    known = (path for folder in folders for path in folder.iterdir() if pattern.match(path.name) and path.is_file())
+    return sorted((path for path in known if not path.name.startswith(".") and not scope.ignores(path)), key=by_number)
 
 
-def unused(found: Found) -> list[Path]:
-    """The files that belong to no dataset."""
-    companions = (other for path in found.files for other in found.source.companions(path))
-    used = {*companions, *attachments(found.source, found.files)}
-    return [path for path in found.others if path not in used]
+def with_attachments(inventory: Inventory, found: Found, paths: Iterable[Path]) -> Inventory:
+    attached = dict(inventory.attachments)
+    for path in paths:
+        _name_attachment(attached, found.scope.below(path), path)
+    return replace(inventory, attachments=attached)
 
 
-def stamp(source: Source, path: Path) -> Stamp:
-    statuses = {str(file): file.stat() for file in (path, *filter(Path.exists, source.companions(path)))}
-    return tuple((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in statuses.items())
+def _name_attachment(attached: dict[str, Path], wanted: Path, path: Path) -> None:
+    name = as_text(wanted)
+    while attached.setdefault(name, path) != path:
+        name = f"../{name}"
+
+
+def stamp(paths: Iterable[Path]) -> Stamp:
+    return {path: file_stamp(path) for path in paths}
 
 
 def as_text(path: Path) -> str:
@@ -114,17 +109,18 @@ def as_text(path: Path) -> str:
 
 
 def tasks_of(
-    source: Source, inputs: Sequence[Input], task_size: int | None, shard_size: int, cut_streams: bool = True
+    source: Source, inputs: Sequence[Input], task_size: int | None, shard_size: int, only_at_items: bool = False
 ) -> list[list[Input]]:
-    """The inputs of each task."""
+    """The inputs of each task. `only_at_items` cuts a file only where the number of the next item is known."""
     task_size = task_size or default_task_size(sum(each.size for each in inputs), source.least_task_size, shard_size)
     # Rows of a stream are joined again through the index, which needs every file to have the same 1-D fields.
     layouts = {(each.piece.stream, each.piece.count is None, frozenset(each.piece.fields or ())) for each in inputs}
-    cut_streams &= len(layouts) == 1
+    cut_streams = len(layouts) == 1 and not only_at_items
     pieces = []
     for whole in inputs:
         cuts = ranges(whole.piece.count or 0, whole.size, task_size)
         stays_whole = len(cuts) == 1 or (whole.piece.stream and not cut_streams)
+        stays_whole |= only_at_items and not whole.piece.counts_items
         pieces += [whole] if stays_whole else [whole.cut(*ends) for ends in cuts]
     return grouped(pieces, lambda each: each.size, task_size)
 
@@ -135,8 +131,8 @@ def suited_workers(workers: Workers, source: Source, inventories: Iterable[Inven
     return workers.for_copying(sum(each.size for each in inputs)) if copies else workers
 
 
-def _input(source: Source, path: Path, base: Path) -> Input:
-    with reading(path):
-        before = stamp(source, path)
-        size = sum(size for _, size, _, _ in before)
-        return Input(source.inspect(path), as_text(path.relative_to(base)), size, before)
+def _input(piece: Piece, own: Stamp, base: Path) -> Input:
+    others = stamp(piece.others)
+    # The other files of a single item are its own. Those of many items are sidecars, which files may share.
+    size = sum(size for size, _, _ in (own | others if piece.stream else own).values())
+    return Input(piece, as_text(piece.path.relative_to(base)), size, own | others)

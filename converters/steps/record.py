@@ -1,17 +1,23 @@
 """What a dataset's metadata says about its conversion."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ...format import ShardsetError, Store
+from ..kinds.arrays import AnyArrays
+from ..kinds.built_in import NAMED
 from ..options import Options
-from .planning import as_text
+from ..source import Layout
+from .planning import Inventory, as_text
+from .plans import Plan
 
 KEY = "conversion"
+RULES = 1
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -21,11 +27,36 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     sources: tuple[str, ...]
     dataset: str
     options: Options = Options()
+    rules: int = 0
+    """Counts the changes to what an item is, and to which files form a dataset. Release 0.1.0 had none."""
+    layouts: tuple[tuple[Layout, int], ...] = ()
+    """The layout of each part's file, with the number of parts in a row that have it."""
+    selected: bool = False
+    ignore: tuple[str, ...] = ()
+    attach: tuple[str, ...] = ()
+    any_container: bool = False
+    source_class: str | None = None
 
     @classmethod
-    def of(cls, kind: str, roots: Sequence[Path], name: str, path: Path, options: Options) -> "Record":
-        sources = tuple(as_text(Path(os.path.relpath(root, path))) for root in roots)
-        return cls(kind, sources, as_text(Path(name)), options)
+    def of(cls, plan: Plan, inventory: Inventory, path: Path, options: Options, selected: bool) -> "Record":
+        source, scope = plan.found.source, plan.found.scope
+        layouts = itertools.groupby(each.piece.layout for each in inventory.inputs)
+        return cls(
+            source.kind,
+            tuple(as_text(Path(os.path.relpath(root, path))) for root in scope.roots),
+            as_text(Path(inventory.name)),
+            options,
+            RULES,
+            tuple((layout, len(list(run))) for layout, run in layouts),
+            selected,
+            tuple(scope.ignore),
+            tuple(scope.attach),
+            isinstance(source, AnyArrays),
+            None if source.kind in NAMED else type(source).__name__,
+        )
+
+    def part_layouts(self) -> Iterator[Layout]:
+        return (layout for layout, count in self.layouts for _ in range(count))
 
     @classmethod
     def read(cls, store: Store) -> "Record":

@@ -22,7 +22,7 @@ from ..source import reading
 from .assembly import assemble
 from .planning import Inventory, stamp
 from .record import Record
-from .tasks import ConversionTask
+from .tasks import ConversionTask, in_one_kind
 
 SAMPLE_BYTES = 4 << 20
 
@@ -70,6 +70,10 @@ def make(
             if not (target.path / MANIFEST).exists():
                 work.mark(target.claim)
         work.complete(tasks, workers, progress)
+        targets = [replace(target, tasks=in_one_kind(target.tasks, work)) for target in targets]
+        redone = [task for target in targets for task in target.tasks]
+        if any(new is not old for new, old in zip(redone, tasks, strict=True)):
+            work.complete(redone, workers, progress)
         seen = [_fields_seen(work, target) for target in targets]
         tasks[0].options.check_names(dict.fromkeys(name for names in seen for name in names))
         for task in tasks:
@@ -94,7 +98,7 @@ def estimate(target: Target) -> Summary:
         // max(first.size, 1)
     )
     counts = [1 if each.piece.stream else each.piece.count for each in inputs]
-    known = None not in counts and task.options.split_after is None
+    known = None not in counts and first.piece.counts_items and task.options.split_after is None
     summary = target.inventory.summary(target.path, store, sum(filter(None, counts)) if known else None, size)
     if not first.piece.stream:
         return summary
@@ -109,7 +113,7 @@ def _fields_seen(work: WorkFolder, target: Target) -> list[str]:
 def _check_unchanged(task: ConversionTask) -> None:
     for each in task.inputs:
         with reading(each.piece.path):
-            if stamp(task.source, each.piece.path) != each.stamp:
+            if stamp(each.stamp) != each.stamp:
                 raise ShardsetError("it changed during the conversion. Run the command again once it is complete.")
 
 
@@ -117,6 +121,6 @@ def _commit(work: WorkFolder, target: Target, seen: Sequence[str], overwrite: bo
     overwrite, metadata = overwrite or target.may_replace(work), target.record.metadata()
     attachments = target.inventory.attachments
     assemble(target.tasks, work, target.path, attachments=attachments, metadata=metadata, overwrite=overwrite)
-    left_out = [name for name in seen if not target.record.options.keeps(name)]
+    left_out = [name for name in seen if not target.record.options.keeps_some_of(name)]
     store, notes = Store(target.path), [f"Left out by --fields: {', '.join(left_out)}."] if left_out else []
     return target.inventory.summary(target.path, store, len(store), store.nbytes, notes)

@@ -1,27 +1,36 @@
 """One task: reads some pieces and writes them as an ordinary dataset."""
 
-import hashlib
-import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from ...format import ShardsetError, Writer
+from ...format import ShardsetError, Store, Writer
 from ..batch import Batch, Item
+from ..items.settling import Settler
+from ..items.traits import NONE, Traits, storage_of
+from ..jobs.fingerprint import Fingerprint, digest_of, file_stamp, fingerprint
+from ..jobs.resuming import WorkFolder
+from ..kinds.built_in import DETECTED, NAMED
 from ..limits import check_fields
 from ..options import Options
 from ..source import Piece, Source, reading
-from .planning import Input
+from .discovery import Found
+from .planning import Input, stamp
+from .record import RULES
 
 
 @dataclass(frozen=True)
 class ConversionTask:
+    """`traits` are those that some fields are known to have in other tasks."""
+
     source: Source
+    fingerprint: Fingerprint
     inputs: Sequence[Input]
     options: Options
     shard_size: int
+    traits: Mapping[str, Traits] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -29,47 +38,97 @@ class ConversionTask:
 
     @cached_property
     def key(self) -> str:
-        """Names the result. It changes with the files, the options, and the source's settings or code."""
-        code = ""
-        with suppress(OSError, TypeError):
-            code = inspect.getsource(self.source.read)
-        inputs = [(each.name, each.stamp, each.piece.start, each.piece.stop) for each in self.inputs]
+        """Names the result. It changes with the files, the options, and the source's state or code."""
         # Documents are cut after the tasks, so a wrong token costs no second conversion.
-        options = self.options.fields, self.options.rename, self.options.cast
-        identity = self.source.kind, vars(self.source), code, inputs, options, self.shard_size
-        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+        options = self.options.fields, self.options.rename, self.options.cast, self.options.dtype, self.shard_size
+        return digest_of((RULES, self.fingerprint.digest, self.inputs, options, self.traits))[:32]
+
+    def accepts(self, result: Store) -> bool:
+        watched = {path: file_stamp(path) for path in self.fingerprint.files}
+        known = result.metadata["watched"]
+        return all(known.get(ascii(path), []) in (None, now) for path, now in watched.items())
 
     def write(self, path: Path) -> None:
-        """The metadata lists the fields that were met, before any were left out or renamed."""
+        """The metadata lists the fields that were met, before any were left out or renamed, and their traits."""
+        traits = self.traits
+        while True:
+            settler = Settler(traits, self.options.declared())
+            if self._attempt(path, settler):
+                return
+            traits = settler.traits
+
+    def _attempt(self, path: Path, settler: Settler) -> bool:
         seen: dict[str, None] = {}
-        with Writer(path, shard_size=self.shard_size, fields=self.options.declared()) as writer:
+        before = {file: file_stamp(file) for file in self.fingerprint.files}
+        writer = Writer(path, shard_size=self.shard_size, fields=self.options.declared())
+        try:
             for each in self.inputs:
-                with _blaming(each.piece, writer):
+                with _blaming(self.source, each.piece, writer):
                     writer.part(each.name, each.piece.metadata)
                     for chunk in self.source.read(each.piece):
-                        self._add(writer, chunk, seen)
-            writer.metadata["seen"] = list(seen)
+                        self._add(writer, settler, chunk, seen)
+                seen.update({name: None for name in each.piece.shapes if not self.options.keeps_some_of(name)})
+            if not settler.outdated:
+                writer.metadata["seen"] = list(seen)
+                writer.metadata["traits"] = {name: sorted(traits) for name, traits in settler.traits.items()}
+                # A file that changes while the source reads is one that it writes, such as a log.
+                watched = {ascii(file): old if old == file_stamp(file) else None for file, old in before.items()}
+                writer.metadata["watched"] = watched
+                writer.commit()
+        finally:
+            writer.abort()
+        return not settler.outdated
 
-    def _add(self, writer: Writer, chunk: Item | Batch, seen: dict[str, None]) -> None:
+    def _add(self, writer: Writer, settler: Settler, chunk: Item | Batch, seen: dict[str, None]) -> None:
         seen.update(dict.fromkeys(chunk.values if isinstance(chunk, Batch) else chunk))
         check_fields(len(seen))
         if not isinstance(chunk, Batch):
-            writer.add(self.options.apply(chunk))
+            item = settler.item(self.options.apply(chunk))
+            if not settler.outdated:
+                writer.add(item)
             return
         batch, count = self.options.apply_to_batch(chunk)
-        writer.extend(batch.values, lengths=batch.lengths)
-        for _ in range(0 if batch.values else count):
-            writer.add({})
+        batch = settler.batch(batch)
+        if not settler.outdated:
+            writer.extend(batch.values, lengths=batch.lengths)
+            for _ in range(0 if batch.values else count):
+                writer.add({})
+
+
+def fingerprint_of(found: Found) -> Fingerprint:
+    """A user's source may read any file that lies beside its own, without saying so."""
+    source = found.source
+    if type(source) in (*DETECTED, *NAMED.values()):
+        return Fingerprint(source.kind)
+    own = {path for file in found.files for path in (file, *source.companions(file))}
+    digest, files = fingerprint(source)
+    digest += digest_of(stamp(path for path in found.others if path not in own))
+    return Fingerprint(digest, tuple(file for file in files if Path(file) not in own))
+
+
+def in_one_kind(tasks: Sequence[ConversionTask], work: WorkFolder) -> list[ConversionTask]:
+    """The finished tasks of a dataset, with a new one for each that stored a field as the others can't."""
+    learned = [{name: Traits(own) for name, own in work.result(task).metadata["traits"].items()} for task in tasks]
+    joint: dict[str, Traits] = {}
+    for name, traits in (pair for each in learned for pair in each.items()):
+        joint[name] = joint.get(name, NONE) | traits
+    return [
+        task
+        if all(storage_of(traits) == storage_of(joint[name]) for name, traits in own.items() if traits)
+        else replace(task, traits={name: joint[name] for name in own})
+        for task, own in zip(tasks, learned, strict=True)
+    ]
 
 
 @contextmanager
-def _blaming(piece: Piece, writer: Writer) -> Iterator[None]:
+def _blaming(source: Source, piece: Piece, writer: Writer) -> Iterator[None]:
     """The Writer reports its own folder and item numbers; the user needs the source file's."""
-    first = len(writer) - (0 if piece.stream else piece.start)
+    first = len(writer)
     with reading(piece.path):
         try:
             yield
         except ShardsetError as error:
             if error.path == writer.path and not isinstance(error.__cause__, OSError):
-                error.path, error.item = piece.path, None if error.item is None else error.item - first
+                error.path = piece.path
+                error.item = None if error.item is None else error.item - first + source.items_before(piece)
             raise

@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,16 @@ from ..errors import ShardsetError
 from ..spec.manifest import MAX_COUNT, Kind
 
 
+class JsonText(NamedTuple):
+    """A value that is stored as JSON whatever it looks like. `text` is from `encode_json`."""
+
+    text: str
+
+
 def elements_of(value: Any, kind: Kind | None = None) -> tuple[Kind, Array]:
     """A value's kind and its elements; `kind` is the field's, where it was declared. Arrays are not copied."""
+    if type(value) is JsonText:
+        return "json", _utf8(value.text)
     if kind == "json":
         return "json", _utf8(encode_json(value))
     if type(value) is np.ndarray and value.dtype in CODES:
@@ -35,6 +43,20 @@ def elements_of(value: Any, kind: Kind | None = None) -> tuple[Kind, Array]:
         return elements_of(array.tolist())
     found = type(value).__name__ if array.dtype.kind == "O" else array.dtype.name
     raise ShardsetError(f"a value of type {found} can't be stored. Use arrays, numbers, text, bytes or JSON.")
+
+
+def strings_of(values: Sequence[Any]) -> tuple[Array, list[int]] | None:
+    """The bytes of some values end to end, and each one's size, if all are text, all bytes or all `JsonText`."""
+    types = set(map(type, values))
+    if types == {JsonText}:
+        values = [value.text for value in values]
+    elif types not in ({str}, {bytes}):
+        return None
+    try:
+        encoded = values if types == {bytes} else list(map(str.encode, values))
+    except UnicodeEncodeError:
+        return None
+    return np.frombuffer(b"".join(encoded), np.uint8), list(map(len, encoded))
 
 
 def encode_json(value: Any) -> str:

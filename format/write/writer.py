@@ -17,7 +17,7 @@ from .recorder import SMALL_BYTES, VALUE_OVERHEAD, FieldRecorder
 from .shards import SHARD_SIZE
 from .staging import Stage
 from .value_types import ValueType, unify
-from .values import elements_of, encode_json
+from .values import elements_of, encode_json, strings_of
 
 _BUFFER_BYTES = 2**22
 _ITEM_OVERHEAD = 16  # even an empty item takes room in the records of the fields that it lacks
@@ -214,9 +214,20 @@ class Writer:
             self._flush()
 
     def _append_each(self, name: str, entries: Any) -> None:
-        first = self._items
-        for entry in entries:
-            self._append([] if entry is None else [(name, self._check(name, entry))])
+        places = [place for place, entry in enumerate(entries) if entry is not None]
+        first, values = self._items, [entries[place] for place in places]
+        # A field that is declared as JSON takes text too, but has to put it in quotes.
+        if name not in self._declared and (strings := strings_of(values)):
+            self._items = first + places[0]
+            value_type, _ = self._check(name, values[0])
+            records = np.zeros((len(entries), 2), np.int64)
+            records[places, 0], records[places, 1] = 1, strings[1]
+            field = self._fields[name] if value_type is None else self._retype(name, value_type)
+            field.extend(first, strings[0], records, ())
+        else:
+            for place, value in zip(places, values, strict=True):
+                self._items = first + place
+                self._append([(name, self._check(name, value))])
         self._items = first
 
     def _run(self, name: str, value: Any, lengths: Any) -> _Run:

@@ -1,51 +1,51 @@
 """The containers that pickles come in: plain or compressed, and the zip and the older stream of `torch.save`."""
 
 import pickle
-import struct
-import zipfile
-import zlib
+import re
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from zlib_ng import zlib_ng
 
 from ....format import ShardsetError
-from ...limits import check_expansion
-from ..file_bytes import decompressed, mapped, spilled, starts_with
+from ..file_bytes import BLOCK_BYTES, COMPRESSED, content_blocks, decompressed, starts_with
+from ..tree import LongList, Run, Tagged, Tree
+from ..values import NUMBERS, as_metadata
+from ..zips import ZIP, Archive
 from .array_dicts import ArrayDicts
 from .standins import NAMES, Storage
 from .unpickler import Unpickler
 
-ZIP = b"PK\x03\x04"
 PICKLE = tuple(pickle.PROTO + bytes([protocol]) for protocol in range(2, 6))
-TORCH_STREAM = tuple(pickle.dumps(0x1950A86A20F9469CFC6C, protocol) for protocol in range(2, 6))
+TORCH_STREAM = tuple(pickle.dumps(0x1950A86A20F9469CFC6C, protocol) for protocol in range(6))
+_LIST_START = re.compile(rb"\x80.(\x95.{8})?\]", re.DOTALL)
+_LIST_ENDS = pickle.APPENDS + pickle.STOP, pickle.APPEND + pickle.STOP
 
 
-def load(path: Path, *, values: bool = True, checksums: bool = True) -> Any:
-    """The object in any of the containers. Without `values`, large arrays may read as zeros, which is quicker."""
+def load(path: Path) -> Any:
+    """The object in any of the containers, all in memory."""
+    return _load_zip(Archive(path), True, True) if starts_with(path, ZIP) else _load_whole(decompressed(path))
+
+
+def open_pickle(path: Path, *, values: bool = True, checksums: bool = True) -> Tree:
+    """Without `values`, large compressed arrays may read as zeros, which is quicker."""
     if starts_with(path, ZIP):
-        return _load_zip(path, values, checksums and values)
-    return _load_whole(decompressed(path))
+        archive = Archive(path)
+        root, seekable = _load_zip(archive, values, checksums and values), not archive.deflated
+    else:
+        data, seekable = decompressed(path), not starts_with(path, *COMPRESSED)
+        root = LongList(lambda start, stop: _runs(data)) if _is_long_list(data) else _load_whole(data)
+    if type(root) is Tagged:
+        return Tree(root.value, {name: as_metadata(value) for name, value in root.attributes.items()}, seekable)
+    return Tree(root, seekable=seekable)
 
 
-def load_in_runs(path: Path, *, values: bool = True, checksums: bool = True) -> Iterator[Any]:
-    """As `load`, once; but a pickled list comes as several shorter ones, so that it is never all in memory.
-
-    In those, a Batch may stand for several dicts.
-    """
-    if starts_with(path, ZIP):
-        yield load(path, values=values, checksums=checksums)
-        return
-    data = decompressed(path)
-    unpickler = Unpickler(data, _PLAIN_NAMES)
-    if _is_torch_stream(data) or not unpickler.holds_list():
-        yield _load_whole(data)
-        return
-    unpickler.shortcut = ArrayDicts(unpickler)
-    yield from unpickler.runs()
-    _check_end(data, unpickler.position)
+def starts_as_list_of_dicts(path: Path) -> bool:
+    """Decompresses no more than the first block."""
+    with path.open("rb") as file, closing(content_blocks(file)) as blocks:
+        return _starts_with_dicts(next(blocks, b""))
 
 
 def is_torch_zip(path: Path) -> bool:
@@ -54,8 +54,27 @@ def is_torch_zip(path: Path) -> bool:
     return head.startswith(ZIP) and b"/data.pkl" in head
 
 
-def is_deflated(path: Path) -> bool:
-    return starts_with(path, ZIP) and any(member.compress_type for member in _members(path).values())
+def _starts_with_dicts(data: bytes | memoryview) -> bool:
+    start = _LIST_START.match(data)
+    return start is not None and re.match(rb"(\x94|q.)?\(?}", data[start.end() :], re.DOTALL) is not None
+
+
+def _is_long_list(data: memoryview) -> bool:
+    """A list of numbers is as good as an array, and so is read whole."""
+    if not _LIST_START.match(data) or bytes(data[-2:]) not in _LIST_ENDS:
+        return False
+    if _starts_with_dicts(data):
+        return True
+    first = next(Unpickler(data, _PLAIN_NAMES).runs())[:1]
+    return NUMBERS.isdisjoint(map(type, first))
+
+
+def _runs(data: memoryview) -> Iterator[Run]:
+    """In these lists, a Batch may stand for several dicts."""
+    unpickler = Unpickler(data, _PLAIN_NAMES)
+    unpickler.shortcut = ArrayDicts(unpickler)
+    yield from unpickler.runs()
+    _check_end(data, unpickler.position)
 
 
 def _is_torch_stream(data: memoryview) -> bool:
@@ -123,57 +142,25 @@ def _load_stream(data: memoryview) -> Any:
 
 # A tensor in a plain pickle carries its storage as a stream. That is read with NAMES alone, so it can't nest.
 _PLAIN_NAMES = {**NAMES, "torch.storage._load_from_bytes": lambda blob: _load_stream(memoryview(blob).cast("B"))}
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
 
 
-def _members(path: Path) -> dict[str, zipfile.ZipInfo]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {member.filename: member for member in archive.infolist()}
-    except _ZIP_ERRORS as error:
-        raise ShardsetError(f"the zip archive is damaged or cut short ({error}).") from None
-
-
-def _load_zip(path: Path, values: bool, checksums: bool) -> Any:
-    members, data = _members(path), mapped(path)
-    name = next((name for name in members if name.rpartition("/")[2] == "data.pkl"), None)
+def _load_zip(archive: Archive, values: bool, checksums: bool) -> Any:
+    name = next((name for name in archive.members if name.rpartition("/")[2] == "data.pkl"), None)
     if name is None:
         raise ShardsetError("it is a zip archive without a data.pkl, so torch.save did not write it.")
     root = name.removesuffix("data.pkl")
-    if root + "byteorder" in members and bytes(_record(path, data, members[root + "byteorder"], True)) != b"little":
+    if root + "byteorder" in archive.members and bytes(archive.read(root + "byteorder")) != b"little":
         raise ShardsetError("it was saved on a big-endian machine. Load it with torch here and save it again.")
     storages: dict[str, memoryview] = {}
 
     def storage(identity: Any) -> Storage:
         key, dtype, size = _storage_id(identity)
-        member = members.get(f"{root}data/{key}")
+        member = archive.members.get(f"{root}data/{key}")
         if member is None or member.file_size != size:
             raise ShardsetError(f"its storage {key[:20]!r} of {size:,} bytes is missing or has another size.")
-        check_expansion("a storage", size, len(data))
         if key not in storages:
-            skip = member.compress_type and not values and size > 1 << 20
-            storages[key] = np.zeros(size, np.uint8).data if skip else _record(path, data, member, checksums)
+            skip = member.compress_type and not values and size > BLOCK_BYTES
+            storages[key] = np.zeros(size, np.uint8).data if skip else archive.read(member.filename, checksums)
         return Storage(storages[key], dtype)
 
-    return Unpickler(_record(path, data, members[name], True), NAMES, persistent=storage).load()
-
-
-def _record(path: Path, data: memoryview, member: zipfile.ZipInfo, checksum: bool) -> memoryview:
-    try:
-        if member.compress_type == zipfile.ZIP_DEFLATED:
-            with zipfile.ZipFile(path) as archive:
-                record = spilled(archive.open(member), len(data))
-        else:
-            magic, name_size, extra_size = struct.unpack_from("<4s22xHH", data, member.header_offset)
-            if magic != ZIP or member.compress_type:
-                raise ValueError("it is neither stored nor deflated")
-            start = member.header_offset + 30 + name_size + extra_size
-            record = data[start : start + member.file_size]
-            # torch writes a CRC of 0 when it is told not to compute them.
-            if checksum and member.CRC and zlib_ng.crc32(record) != member.CRC:
-                raise ValueError("its CRC differs")
-        if len(record) != member.file_size:
-            raise ValueError("it is cut short")
-    except _ZIP_ERRORS as error:
-        raise ShardsetError(f"the zip record {member.filename!r} is damaged: {error}.") from None
-    return record
+    return Unpickler(archive.read(name), NAMES, persistent=storage).load()

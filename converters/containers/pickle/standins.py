@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from ....format import ShardsetError
 from ...limits import check_shape
+from ..tree import Tagged
+from ..values import from_numpy
+from .python_values import PYTHON_NAMES
 from .unpickler import Unbuilt
 
 
@@ -23,29 +26,46 @@ class Storage:
 
 
 def _dtype(code: str, *flags: Any) -> Unbuilt:
-    if not re.fullmatch(r"[biufcSU]\d{1,6}", code):
+    if not re.fullmatch(r"[biufcSUV]\d{1,6}|[Mm]8", code):
         kind = "Python objects" if code.startswith("O") else f"type {code[:20]!r}"
         raise ShardsetError(f"it holds a numpy array of {kind}, which is not read. Save numbers or text instead.")
-    return Unbuilt(lambda state: np.dtype(code).newbyteorder(state[1]))
+    return Unbuilt(lambda state: _built_dtype(code, state))
 
 
-def from_buffer(data: Any, dtype: Any, shape: Any, order: Any = "C", axes: Any = None) -> NDArray[Any]:
+def _built_dtype(code: str, state: Any) -> np.dtype[Any]:
+    _, byte_order, subarray, names, members, *_ = state
+    if code[0] in "Mm":
+        unit, step, *_ = state[-1][1]
+        code = f"{code}[{step:d}{unit if type(unit) is str else str(unit, 'ascii')}]"
+    if code[0] != "V":
+        return np.dtype(code).newbyteorder(byte_order)
+    types = [subarray[0]] if subarray else [members[name][0] for name in names]
+    if not all(isinstance(each, np.dtype) for each in types):  # as in `from_buffer`
+        raise TypeError
+    if subarray:
+        _check_sizes(*subarray[1])
+        return np.dtype((types[0], tuple(subarray[1])))
+    offsets = [members[name][1] for name in names]
+    return np.dtype({"names": list(names), "formats": types, "offsets": offsets, "itemsize": int(code[1:])})
+
+
+def from_buffer(data: Any, dtype: Any, shape: Any, order: Any = "C", axes: Any = None) -> Any:
     # Given anything else, numpy would parse it as a type, and that type could hold pointers.
     if not isinstance(dtype, np.dtype):
         raise TypeError
-    array = np.frombuffer(data.encode("latin-1") if type(data) is str else data, dtype)
-    if array.shape == shape:
-        return array
-    _check_sizes(*shape)
-    check_shape("an array", shape, dtype.itemsize, array.nbytes)
-    return array.reshape(shape, order=order) if axes is None else array.reshape(shape).transpose(axes)
+    array = np.frombuffer(data.encode() if type(data) is str else data, dtype)  # Python 2's bytes may look like text.
+    if array.shape != shape:
+        _check_sizes(*shape)
+        check_shape("an array", shape, dtype.itemsize, array.nbytes)
+        array = array.reshape(shape, order=order) if axes is None else array.reshape(shape).transpose(axes)
+    return from_numpy(array)
 
 
-def _reconstruct(*placeholders: Any) -> Unbuilt:
+def reconstruct(*placeholders: Any) -> Unbuilt:
     return Unbuilt(_array_from_state)
 
 
-def _array_from_state(state: Any) -> NDArray[Any]:
+def _array_from_state(state: Any) -> Any:
     _, shape, dtype, fortran, data = state
     return from_buffer(data, dtype, shape, "F" if fortran else "C")
 
@@ -53,7 +73,8 @@ def _array_from_state(state: Any) -> NDArray[Any]:
 def _scalar(dtype: Any, data: Any) -> Any:
     if isinstance(dtype, np.dtype) and dtype.itemsize == 0:
         return dtype.type()
-    return from_buffer(data, dtype, ())[()]
+    value = from_buffer(data, dtype, ())
+    return value[()] if type(value) is np.ndarray else value
 
 
 def _tensor(storage: Storage, dtype: Any, offset: int, shape: Any, strides: Any, flags: Any) -> NDArray[Any]:
@@ -87,10 +108,12 @@ def _check_sizes(*sizes: Any) -> None:
         raise ValueError
 
 
-def _latin1_bytes(text: str = "", encoding: str = "latin1") -> memoryview:
-    if encoding != "latin1":
-        raise ValueError
-    return memoryview(text.encode("latin-1"))
+def _tagged(tensor: Any, state: Any) -> Any:
+    """`state` is the tensor's attributes, or a pair of them and its slots."""
+    attributes = {**(state[0] or {}), **(state[1] or {})} if type(state) is tuple else {**(state or {})}
+    if type(tensor) is not np.ndarray:
+        raise TypeError
+    return Tagged(tensor, attributes) if attributes else tensor
 
 
 _STORAGE_TYPES = {
@@ -110,20 +133,19 @@ _NEWER_TYPES = ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2", "f
 _TORCH_TYPES = [np.dtype(spec) for spec in (*_STORAGE_TYPES.values(), *_NEWER_TYPES)]
 
 NAMES: dict[str, Any] = {
-    "collections.OrderedDict": dict,
-    "collections.defaultdict": lambda *factory: {},
-    "builtins.list": None,
-    "__builtin__.list": None,
-    "__builtin__.bytes": _latin1_bytes,
-    "_codecs.encode": _latin1_bytes,
+    **PYTHON_NAMES,
     "numpy.ndarray": None,
     "numpy.dtype": _dtype,
-    **{f"numpy.{core}.multiarray._reconstruct": _reconstruct for core in ("core", "_core")},
+    **{f"numpy.{core}.multiarray._reconstruct": reconstruct for core in ("core", "_core")},
     **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
     **{f"numpy.{core}.numeric._frombuffer": from_buffer for core in ("core", "_core")},
     "torch._utils._rebuild_tensor_v2": _tensor_v2,
     "torch._utils._rebuild_tensor_v3": _tensor_v3,
     "torch._utils._rebuild_parameter": lambda tensor, grad, hooks: tensor,
+    "torch._utils._rebuild_parameter_with_state": lambda tensor, grad, hooks, state: _tagged(tensor, state),
+    "torch._tensor._rebuild_from_type_v2": lambda build, kind, arguments, state: _tagged(build(*arguments), state),
+    "torch.Tensor": None,
+    "torch.nn.parameter.Parameter": None,
     "torch.device": lambda kind, *index: "".join([kind, *(f":{number:d}" for number in index)]),
     "torch.Size": lambda sizes: sizes,
     "torch.storage.UntypedStorage": np.dtype("uint8"),

@@ -4,6 +4,7 @@ The standard unpickler copies every payload, keeps every object until the end, a
 index asks for. This one leaves payloads in the mapped file and hands a long list over piece by piece.
 """
 
+import codecs
 import functools
 import pickle
 import pickletools
@@ -16,10 +17,13 @@ from typing import Any
 import numpy as np
 
 from ....format import ShardsetError
+from ..values import plain, text_or_bytes, types_in
 
 ALWAYS_REMEMBERED = 1 << 14
 SCAN_BYTES = 1 << 20
 _PUTS = pickle.MEMOIZE + pickle.LONG_BINPUT
+_NEWLINE = re.compile(b"\n")
+_QUOTED = re.compile(rb"""(['"])(?:[^\\]|\\[\\'"nrtx])*\1""")
 _BINGET, _MEMOIZE, _MARK, _BININT1 = pickle.BINGET + pickle.MEMOIZE + pickle.MARK + pickle.BININT1
 
 
@@ -54,13 +58,8 @@ class Unpickler:
             pass
         return self.stack[0]
 
-    def holds_list(self) -> bool:
-        """Whether the data starts by making a list and ends by appending to one."""
-        starts = re.match(rb"\x80.(\x95.{8})?\]", self.data, re.DOTALL) is not None
-        return starts and bytes(self.data[-2:]) in (pickle.APPENDS + pickle.STOP, pickle.APPEND + pickle.STOP)
-
     def runs(self) -> Iterator[list[Any]]:
-        """The entries of a pickle that `holds_list`, in the runs that it was written in."""
+        """The entries of a pickled list, in the runs that it was written in."""
         for _ in self._run():
             yield self.stack[0].copy()
             self.stack[0].clear()
@@ -102,7 +101,7 @@ class Unpickler:
             name = getattr(pickletools.code2op.get(chr(code)), "name", f"{code:#04x}")  # type: ignore[attr-defined]
             raise ShardsetError(
                 f"unexpected opcode {name} at byte {position:,}. The file is damaged, "
-                "or is not a pickle of arrays, lists and dicts in protocol 2 to 5."
+                "or is not a pickle of arrays and Python's own values."
             )
         self.position = position + 1
 
@@ -112,9 +111,9 @@ class Unpickler:
             raise IndexError
         return self.data[start : self.position]
 
-    def line(self) -> str:
-        size = bytes(self.data[self.position : self.position + 256]).index(b"\n")
-        return str(self.take(size + 1)[:-1], "utf-8")
+    def line(self) -> bytes:
+        end = _NEWLINE.search(self.data, self.position)
+        return bytes(self.take((end.start() if end else len(self.data)) + 1 - self.position)[:-1])
 
     def pop(self, count: int) -> list[Any]:
         return self._pop_from(len(self.stack) - count)
@@ -134,6 +133,11 @@ class Unpickler:
         if slot < ALWAYS_REMEMBERED or slot in self.recalled:
             self.memo[slot] = self.stack[-1]
 
+    def put_by_line(self) -> None:
+        """Protocol 0, whose later uses of a slot can't be found by a quick scan."""
+        slot = int(self.line())
+        self.slot, self.memo[slot] = slot + 1, self.stack[-1]
+
     @functools.cached_property
     def recalled(self) -> set[int]:
         """The number after every byte that could be a LONG_BINGET: a few more slots than are really read."""
@@ -151,19 +155,15 @@ class Unpickler:
         return True
 
     def set_items(self, pairs: list[Any]) -> None:
-        target = self.stack[-1]
-        expected = dict.__len__(target) + len(pairs) / 2
-        for key, value in zip(pairs[::2], pairs[1::2], strict=True):
-            target[key if type(key) is str else _key_text(key)] = value
-        if len(target) != expected:
-            raise ShardsetError("a dict has two keys with the same name.")
+        fill(self.stack[-1], pairs[::2], pairs[1::2])
 
     def find(self, module: str, name: str) -> None:
-        qualified = ".".join((module, name))
+        qualified = ".".join(("builtins" if module == "__builtin__" else module, name))
         if qualified not in self.names:
             raise ShardsetError(
                 f"the pickle uses {qualified[:200]!r}, which was not run. "
-                "Only arrays, tensors, numbers, text, lists and dicts are read; save the data as those."
+                "Only arrays, tensors and Python's own values are read; save the data as those, "
+                "or leave the file out with --ignore."
             )
         self.stack.append(self.names[qualified])
 
@@ -190,10 +190,35 @@ class Unpickler:
         self.stack[-1] = self.persistent(self.stack[-1])
 
 
+def fill(target: dict[str, Any], keys: list[Any], values: list[Any]) -> dict[str, Any]:
+    """A tree's keys are text, so any other key becomes the text that Python prints for it."""
+    expected = dict.__len__(target) + len(keys)
+    for key, value in zip(keys, values, strict=True):
+        target[key if type(key) is str else _key_text(key)] = value
+    if len(target) != expected:
+        raise ShardsetError("a dict has two keys with the same name.")
+    return target
+
+
 def _key_text(key: Any) -> str:
-    if key is not None and not isinstance(key, int | float | np.number):
-        raise ShardsetError(f"a dict has a key of type {type(key).__name__}; keys must be text or numbers.")
-    return str(key)
+    if type(key) in (tuple, list):  # A list here was a frozenset.
+        types_in(key)
+    key = _printable(key)
+    return str(text_or_bytes(key) if type(key) is bytes else key)
+
+
+def _printable(key: Any) -> Any:
+    key = plain(key)
+    if type(key) in (tuple, list):
+        return tuple(map(_printable, key))
+    if key is None or isinstance(key, str | bytes | int | float | complex | np.generic):
+        return key.item() if isinstance(key, np.integer | np.bool_) else key
+    raise TypeError
+
+
+def _marked_dict(u: Unpickler) -> None:
+    pairs = u.pop_marked()
+    u.stack.append(fill({}, pairs[::2], pairs[1::2]))
 
 
 def _new_dict(u: Unpickler) -> None:
@@ -205,8 +230,24 @@ def _push_text(u: Unpickler, size: int) -> None:
     u.stack.append(str(u.take(size), "utf-8", "surrogatepass"))
 
 
-def _push_latin1(u: Unpickler, size: int) -> None:
-    u.stack.append(str(u.take(size), "latin-1"))
+def _push_python2_text(u: Unpickler, size: int) -> None:
+    u.stack.append(text_or_bytes(u.take(size)))
+
+
+def _push_quoted(u: Unpickler) -> None:
+    line = u.line()
+    if not _QUOTED.fullmatch(line):
+        raise ValueError
+    u.stack.append(text_or_bytes(codecs.decode(line[1:-1], "unicode_escape").encode("latin-1")))
+
+
+def _push_decimal(u: Unpickler) -> None:
+    line = u.line()
+    u.stack.append(line == b"01" if line in (b"00", b"01") else int(line.removesuffix(b"L")))
+
+
+def _push_integer(u: Unpickler, size: int) -> None:
+    u.stack.append(int.from_bytes(u.take(size), "little", signed=True))
 
 
 def _push_bytes(u: Unpickler, size: int) -> None:
@@ -231,12 +272,14 @@ _OPCODES: dict[bytes, tuple[str, Callable[..., bool | None]]] = {
     pickle.NEWFALSE: ("", lambda u: _push(u, False)),
     pickle.BININT2: ("H", _push),
     pickle.BININT: ("i", _push),
-    pickle.LONG1: ("B", lambda u, size: _push(u, int.from_bytes(u.take(size), "little", signed=True))),
+    pickle.LONG1: ("B", _push_integer),
+    pickle.LONG4: ("I", _push_integer),
     pickle.BINFLOAT: ("8s", lambda u, raw: _push(u, *struct.unpack(">d", raw))),
     pickle.SHORT_BINUNICODE: ("B", _push_text),
     pickle.BINUNICODE: ("I", _push_text),
-    pickle.SHORT_BINSTRING: ("B", _push_latin1),
-    pickle.BINSTRING: ("I", _push_latin1),
+    pickle.BINUNICODE8: ("Q", _push_text),
+    pickle.SHORT_BINSTRING: ("B", _push_python2_text),
+    pickle.BINSTRING: ("I", _push_python2_text),
     pickle.SHORT_BINBYTES: ("B", _push_bytes),
     pickle.BINBYTES: ("I", _push_bytes),
     pickle.BINBYTES8: ("Q", _push_bytes),
@@ -255,10 +298,24 @@ _OPCODES: dict[bytes, tuple[str, Callable[..., bool | None]]] = {
     pickle.BINPUT: ("B", Unpickler.put),
     pickle.LONG_BINPUT: ("I", Unpickler.put),
     pickle.LONG_BINGET: ("I", lambda u, slot: u.stack.append(u.memo[slot])),
-    pickle.GLOBAL: ("", lambda u: u.find(u.line(), u.line())),
+    pickle.GLOBAL: ("", lambda u: u.find(u.line().decode(), u.line().decode())),
     pickle.STACK_GLOBAL: ("", lambda u: u.find(*u.pop(2))),
     pickle.REDUCE: ("", Unpickler.call),
     pickle.BUILD: ("", Unpickler.build),
     pickle.BINPERSID: ("", Unpickler.load_persistent),
+    # A set is read as a list, in the order of the file.
+    pickle.EMPTY_SET: ("", lambda u: u.stack.append([])),
+    pickle.ADDITEMS: ("", lambda u: u.append(u.pop_marked())),
+    pickle.FROZENSET: ("", lambda u: u.stack.append(u.pop_marked())),
+    # Protocols 0 and 1.
+    pickle.INT: ("", _push_decimal),
+    pickle.LONG: ("", _push_decimal),
+    pickle.FLOAT: ("", lambda u: _push(u, float(u.line()))),
+    pickle.STRING: ("", _push_quoted),
+    pickle.UNICODE: ("", lambda u: _push(u, u.line().decode("raw_unicode_escape"))),
+    pickle.LIST: ("", lambda u: u.stack.append(u.pop_marked())),
+    pickle.DICT: ("", _marked_dict),
+    pickle.PUT: ("", Unpickler.put_by_line),
+    pickle.GET: ("", lambda u: u.stack.append(u.memo[int(u.line())])),
 }
 _STEPS = {code[0]: (action, struct.Struct("<" + layout)) for code, (layout, action) in _OPCODES.items()}

@@ -16,7 +16,7 @@ from shardset.converters import Source, convert
 from shardset.format import ShardsetError, Store
 
 TESTS = Path(__file__).parents[2]
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(TESTS)}
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))}
 
 
 def write_two_splits(old):

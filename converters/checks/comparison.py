@@ -1,0 +1,188 @@
+"""Puts a file's values back together from its part of the dataset, and compares them with the container's tree.
+
+The dataset says how the file was laid out. Every leaf of the tree must be found there under its own name, and every
+value that the part holds must be claimed by a leaf. So nothing is missing, and nothing is extra.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...format import Part, ShardsetError, Store
+from ...format.dtypes import Array
+from ...format.write.values import elements_of
+from ..batch import Batch, entries
+from ..containers.tree import LazyArray, LongList, Tagged
+from ..containers.values import ARRAYS, LISTS, SCALARS, as_metadata, plain, types_in
+from ..options import Options
+from ..source import Layout
+from .cursor import CHUNK_ITEMS, FieldCursor
+from .values import ValueCheck
+
+STEP_BYTES = 32 << 20
+
+
+class Comparison:
+    """Of the items `start:stop` of a part, counted from its first."""
+
+    def __init__(self, store: Store, options: Options, part: Part, layout: Layout, start: int, stop: int) -> None:
+        self.store, self.options, self.part, self.layout = store, options, part, layout
+        self.start, self.stop = start, stop
+        self.check = ValueCheck(store, options.declared())
+        self.cursors = {
+            name: FieldCursor(field, part.start + start, part.start + stop) for name, field in store.fields.items()
+        }
+
+    def run(self, root: Any, is_last: bool) -> None:
+        """In the part's last range, the file is read to its end."""
+        form, first = self.layout.form, self.part.start
+        if form == "whole":
+            self._check_count(1)
+            self._value(root, None, first)
+        elif form == "chunk":
+            self._chunk(root)
+        elif form == "columns":
+            self._columns(root, None)
+        else:
+            self._entries(root, None if is_last else self.stop)
+        for name, cursor in self.cursors.items():
+            if cursor.upcoming < first + self.stop:
+                raise self.check.differs(cursor.upcoming, name, "only the dataset has a value")
+
+    def _entries(self, root: Any, stop: int | None) -> None:
+        if type(root) not in (list, LongList):
+            raise ShardsetError(f"it holds no list, as it did when {self.store.path} was made.")
+        item, end = self.part.start + self.start, self.part.start + self.stop
+        for run in root.runs(self.start, stop) if type(root) is LongList else [root[self.start : stop]]:
+            for entry in run if type(run) is list else [run]:
+                count = self._count(entry) if type(entry) is Batch else 1
+                if item + count > end:
+                    raise self._more_items()
+                if type(entry) is Batch:
+                    for name, column in entry.values.items():
+                        self._column(column, entry.lengths.get(name), name, item)
+                else:
+                    self._value(entry, None, item)
+                item += count
+        if item < end:
+            raise self._fewer_items(item)
+
+    def _count(self, batch: Batch) -> int:
+        counts = batch.counts()
+        return max([count for name, count in counts.items() if self.options.keeps(name)] or counts.values(), default=0)
+
+    def _columns(self, node: Any, name: str | None) -> None:
+        """Each leaf is a column, or is in the part's metadata."""
+        in_metadata = self.part.metadata.get("values", {})
+        if (full_name := self.layout.bare if name is None else name) in in_metadata and type(node) is not Tagged:
+            if as_metadata(node) != in_metadata[full_name]:
+                raise ShardsetError(f"its value {full_name!r} differs from that in {self.store.path}.", field=full_name)
+        elif type(node) in (dict, Tagged) or (type(node) is tuple and not SCALARS.issuperset(map(type, node))):
+            for child_name, child in self._children(node, name):
+                self._columns(child, child_name)
+        elif type(node) not in LISTS and not getattr(node, "shape", ()):
+            raise ShardsetError(f"its value {full_name!r} is not in {self.store.path}.", field=full_name)
+        elif self.options.keeps_some_of(full_name):
+            self._check_count(len(node))
+            size = 1 if type(node) in LISTS else node.dtype.itemsize * int(np.prod(node.shape[1:]))
+            step = max(1, STEP_BYTES // max(size, 256 if type(node) is LazyArray else 1))
+            for start in range(self.start, self.stop, step):
+                self._column(
+                    plain(node[start : min(start + step, self.stop)]), None, full_name, self.part.start + start
+                )
+
+    def _chunk(self, tensor: Any) -> None:
+        """The recorded shape gives the rows their axes back."""
+        shape, name = self.part.metadata.get("shape"), self.layout.bare
+        if type(tensor) is not np.ndarray or list(tensor.shape) != shape:
+            raise ShardsetError(f"it is not a tensor of the shape {shape}, as {self.store.path} says.")
+        prompts = np.atleast_2d(tensor)
+        self._check_count(len(prompts))
+        rows = np.array([[np.prod(prompts.shape[1:-1], dtype=np.int64), prompts.shape[-1]]])
+        if self.options.keeps(name):
+            self._arrays(prompts[self.start : self.stop], None, rows, name, self.part.start + self.start)
+
+    def _column(self, column: Any, lengths: Array | None, name: str, first: int) -> None:
+        cursor = self._cursor(name)
+        is_list = lengths is None and (type(column) in LISTS or (type(column) is np.ndarray and column.dtype == object))
+        if not is_list and cursor is not None and cursor.field.kind == "array":
+            array = elements_of(column)[1]
+            self._arrays(array, lengths, np.array([array.shape[1:]], np.int64), name, first)
+        elif self.options.keeps_some_of(name):
+            for item, value in enumerate(entries(column, lengths), first):
+                if value is not None:
+                    self._value(value, name, item)
+
+    def _arrays(self, array: Array, lengths: Array | None, shape: Array, name: str, item: int) -> None:
+        """Many items' arrays: each entry has `shape`, or with `lengths`, each of their rows does."""
+        count, done, row = len(array if lengths is None else lengths), 0, 0
+        while done < count:
+            cursor = self._claim(name, item + done)
+            items, positions, found = cursor.take_some(min(count - done, CHUNK_ITEMS))
+            shapes = np.repeat(shape, len(items), 0)
+            sizes = np.ones(len(items), np.int64) if lengths is None else np.asarray(lengths[done : done + len(items)])
+            shapes = shapes if lengths is None else np.column_stack([sizes, shapes])
+            if (gaps := items != np.arange(len(items)) + item + done).any():
+                raise self.check.differs(item + done + gaps.argmax(), cursor.field.name, "only the source has a value")
+            if (wrong := _other_shapes(shapes, found)).any():
+                at = wrong.argmax()
+                cause = f"the source has the shape {shapes[at].tolist()}, not {found[at].tolist()}"
+                raise self.check.differs(items[at], cursor.field.name, cause)
+            self.check.elements(cursor.field, int(positions[0]), array[row : row + int(sizes.sum())])
+            done, row = done + len(items), row + int(sizes.sum())
+
+    def _value(self, node: Any, name: str | None, item: int) -> None:
+        """A value of one item: either a field holds it whole, or its children have fields."""
+        if node is None:
+            return
+        kind, cursor = type(node), None if name is None else self._cursor(name)
+        if cursor is not None and cursor.upcoming == item and kind is not Tagged:
+            self.check.value(cursor.field, item, *cursor.take(), node)
+        elif kind is Tagged or (isinstance(node, Mapping) and (node or name is None)) or _holds_arrays(node):
+            for child_name, child in self._children(node, name):
+                self._value(child, child_name, item)
+        elif name is None:
+            self._value(node, self.layout.bare, item)
+        elif self.options.keeps(name):
+            self._claim(name, item)
+
+    def _children(self, node: Any, name: str | None) -> Iterator[tuple[str | None, Any]]:
+        if type(node) is Tagged:
+            yield name, node.value
+            yield from ((f"{name or self.layout.bare}@{key}", value) for key, value in node.attributes.items())
+            return
+        prefix = "" if name is None else f"{name}/"
+        for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
+            yield f"{prefix}{key}", child
+
+    def _cursor(self, name: str) -> FieldCursor | None:
+        return self.cursors.get(self.options.rename.get(name, name)) if self.options.keeps(name) else None
+
+    def _claim(self, name: str, item: int) -> FieldCursor:
+        """The field's cursor, which must be at this item."""
+        if (cursor := self._cursor(name)) is None:
+            raise self.check.differs(item, name, "the dataset has no such field")
+        if cursor.upcoming != item:
+            side = "dataset" if cursor.upcoming < item else "source"
+            raise self.check.differs(min(item, cursor.upcoming), cursor.field.name, f"only the {side} has a value")
+        return cursor
+
+    def _check_count(self, count: int) -> None:
+        if (end := self.part.start + count) != self.part.stop:
+            raise self._more_items() if end > self.part.stop else self._fewer_items(end)
+
+    def _more_items(self) -> ShardsetError:
+        return ShardsetError(f"it has more items than {self.store.path}, where its last is {self.part.stop - 1:,}.")
+
+    def _fewer_items(self, item: int) -> ShardsetError:
+        return ShardsetError(f"it has no item to match item {item:,} of {self.store.path}.")
+
+
+def _holds_arrays(node: Any) -> bool:
+    return type(node) in LISTS and not ARRAYS.isdisjoint(types_in(node))
+
+
+def _other_shapes(shapes: Array, found: Array) -> Array:
+    differs: Array = (shapes != found).any(axis=1) if shapes.shape == found.shape else np.ones(len(found), bool)
+    return differs

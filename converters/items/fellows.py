@@ -1,0 +1,124 @@
+"""What files show only beside each other: one that is unlike the rest, gaps between them, and what they each are."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...format import UsageError
+from ..names import closing_pair, range_notes, roles_in, some_of, stem_of, without_counters
+from ..source import Piece
+
+_STATISTICS = re.compile(r"(?i)(^|[-_. ])(means?|stds?|var|stats|statistics|norms?|scale|meta(data)?|config|vocab)$")
+_SAMPLE = re.compile(
+    r"(?i)(?<![a-z])(utt(erance)?|sample|item|example|ima?ge?|clip|audio|video|frame|episode)(?![a-z])"
+)
+FEW_FILES = 8
+
+
+def with_notes(pieces: list[Piece], *notes: str) -> list[Piece]:
+    return [replace(pieces[0], notes=[*pieces[0].notes, *notes]), *pieces[1:]]
+
+
+def without_strangers(pieces: list[Piece]) -> list[Piece]:
+    """Leaves out a file that is named as statistics, or that is unnumbered and shares no field with numbered ones."""
+    others = [piece for piece in pieces if not _STATISTICS.search(stem_of(piece.path))] or pieces
+    numbered = [piece for piece in others if _is_numbered(piece.path)]
+    usual = {field for piece in numbered for field in _fields(piece)}
+    kept = [piece for piece in others if not numbered or not usual.isdisjoint(_fields(piece))]
+    kept_paths = {piece.path for piece in kept}
+    strangers = [piece.path.name for piece in pieces if piece.path not in kept_paths]
+    note = f"Unlike the other files, and so not converted: {some_of(strangers)}. To keep such a file, use --attach."
+    return with_notes(kept, note) if strangers else pieces
+
+
+def _is_numbered(path: Path) -> bool:
+    """`layers.1_extra.pt` has a digit too, but it comes before its last word."""
+    stem = stem_of(path)
+    return stem[-1:].isdigit() or without_counters(stem) != stem
+
+
+def _fields(piece: Piece) -> list[object]:
+    """What two files have in common if their items are of one sort."""
+    if piece.layout.form == "entries":
+        return ["entries"]
+    arrays = [(name, len(shape), shape[1:][-1:] * (not piece.stream)) for name, (_, shape) in piece.shapes.items()]
+    return [*arrays] or [*(piece.fields or [""])]
+
+
+def ranges_in_names(pieces: Sequence[Piece]) -> Iterator[str]:
+    """The last number of a range may be its last item or the one after; the file's length tells which."""
+    pairs = [(piece, pair) for piece in pieces if (pair := closing_pair(piece.path)) and pair[1] <= pair[2]]
+    half_open = any(_rows(piece) == last - first for piece, (_, first, last) in pairs)
+    if not any(_rows(piece) == last - first + 1 for piece, (_, first, last) in pairs):
+        half_open |= not {first for _, (_, first, _) in pairs}.isdisjoint(last for _, (_, _, last) in pairs)
+    return range_notes([(first, last + (not half_open)) for _, (_, first, last) in pairs])
+
+
+def names_its_rows(piece: Piece) -> bool:
+    pair = closing_pair(piece.path)
+    return pair is not None and _rows(piece) in (pair[2] - pair[1], pair[2] - pair[1] + 1)
+
+
+def check_one_reading(datasets: Sequence[Sequence[Piece]], listed: bool) -> None:
+    """Stops where the rows of some files could be items, but so could the files."""
+    apart: dict[object, list[Piece]] = {}
+    for pieces in datasets:
+        doubtful = [piece for piece in pieces if _could_be_one_item(piece)]
+        if len(pieces) == 1 and doubtful:
+            path, arrays = doubtful[0].path, doubtful[0].shapes.items()
+            alike = path.parent, *roles_in(path.name), *((name, dtype, len(shape)) for name, (dtype, shape) in arrays)
+            apart.setdefault(alike, []).extend(doubtful)
+        elif len(doubtful) > 1 + listed and not _look_like_a_series(doubtful):
+            raise _two_readings(doubtful)
+    for pieces in apart.values():
+        row_shapes = {tuple(shape[1:] for _, shape in piece.shapes.values()) for piece in pieces}
+        uneven = len(row_shapes) == 1 and not _evenly_cut(pieces)
+        if len(pieces) > 1 and (uneven or len(row_shapes) > 2 or _named_as_samples(pieces)):
+            raise _two_readings(pieces)
+
+
+def _could_be_one_item(piece: Piece) -> bool:
+    stem = stem_of(piece.path)
+    is_table = any(dtype == "list" for dtype, _ in piece.shapes.values())
+    return piece.layout.form == "columns" and not (is_table or without_counters(stem) != stem or names_its_rows(piece))
+
+
+def _look_like_a_series(pieces: Sequence[Piece]) -> bool:
+    if _named_as_samples(pieces) or len({tuple(s[1:] for _, s in piece.shapes.values()) for piece in pieces}) > 1:
+        return False
+    counts = list(map(_rows, pieces))
+    if len(pieces) <= FEW_FILES and all(roles_in(piece.path.name) for piece in pieces):
+        return True
+    # Of two files, the second is shorter half of the time; and a series has more rows in a file than it has files.
+    return _evenly_cut(pieces) and counts[0] == counts[1] and len(pieces) <= max(counts[0], FEW_FILES)
+
+
+def _evenly_cut(pieces: Sequence[Piece]) -> bool:
+    *counts, last = map(_rows, pieces)
+    return len(set(counts)) <= 1 and last <= max(counts, default=last)
+
+
+def _named_as_samples(pieces: Sequence[Piece]) -> bool:
+    return all(_SAMPLE.search(piece.path.stem) for piece in pieces)
+
+
+def _rows(piece: Piece) -> int:
+    return next((shape[0] for _, shape in piece.shapes.values() if shape), 0)
+
+
+def _two_readings(pieces: Sequence[Piece]) -> UsageError:
+    def fields(first_axis: int) -> str:
+        described = []
+        for name, (dtype, shape) in pieces[0].shapes.items():
+            shapes = [piece.shapes[name][1] for piece in pieces if name in piece.shapes]
+            axes = [str(size) if {s[a : a + 1] for s in shapes} == {(size,)} else "*" for a, size in enumerate(shape)]
+            described.append(f"{name}: {dtype}[{', '.join(axes[first_axis:])}]")
+        return some_of(described, 4)
+
+    return UsageError(
+        f"{some_of([piece.path.name for piece in pieces], 3)} can be read in two ways. "
+        f"With --from arrays each row is an item: {sum(map(_rows, pieces)):,} items of {fields(1)}. "
+        f"With --from array-files each file is one: {len(pieces):,} items of {fields(0)}.",
+        pieces[0].path.parent,
+    )

@@ -1,0 +1,126 @@
+"""How one item's values are named, and how many items become columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...format import ShardsetError
+from ..batch import Batch, Item, entries
+from ..containers.tree import Tagged
+from ..containers.values import ARRAYS, LISTS, SCALARS, plain, types_in
+from ..limits import check_depth, check_fields
+
+STACKED_BYTES = 1 << 24
+SPARSE = 4  # Items go one by one if they have fewer than one in this many of the fields.
+
+
+def fields_of(value: Any, bare: str) -> dict[str, Any]:
+    """`{"a": {"b": x}, "c": (y, z)}` has the fields `a/b`, `c/0` and `c/1`. Anything else is the field `bare`."""
+    if type(value) is dict and SCALARS.issuperset(map(type, value.values())):
+        return value
+    return named(_leaves(value, None, bare, 0))
+
+
+def named(leaves: Iterator[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for count, (name, leaf) in enumerate(leaves, 1):
+        check_fields(count)
+        fields[name] = leaf
+        if len(fields) < count:
+            raise ShardsetError(f"two keys would both become the field {name!r}.")
+    return fields
+
+
+def branches(value: Any, name: str | None, bare: str) -> Iterator[tuple[str | None, Any]]:
+    """The children of a dict, list or tagged value, each with its full name."""
+    if type(value) is Tagged:
+        yield name, value.value
+        yield from ((f"{name or bare}@{key}", child) for key, child in value.attributes.items())
+    else:
+        for key, child in value.items() if type(value) is dict else enumerate(value):
+            yield str(key) if name is None else f"{name}/{key}", child
+
+
+def _leaves(value: Any, name: str | None, bare: str, depth: int) -> Iterator[tuple[str, Any]]:
+    check_depth(depth)
+    kind = type(value)
+    inside = _types_in_list(value) if kind in LISTS else ()
+    if kind is Tagged or (kind is dict and (value or name is None)) or not ARRAYS.isdisjoint(inside):
+        for child_name, child in branches(value, name, bare):
+            if child_name is not None and type(child) in SCALARS:
+                yield child_name, child
+            else:
+                yield from _leaves(child, child_name, bare, depth + 1)
+    else:
+        yield bare if name is None else name, _with_plain_entries(value, inside) if inside else plain(value)
+
+
+def _types_in_list(value: Sequence[Any]) -> set[type]:
+    types = set(map(type, value))
+    return types if types <= SCALARS else types_in(value)
+
+
+def _with_plain_entries(value: Any, inside: Any) -> Any:
+    """A list of numpy's numbers keeps their type if they all have the same."""
+    if inside <= SCALARS | LISTS | {dict}:
+        return value
+    if len(inside) == 1 and issubclass(next(iter(inside)), np.number | np.bool_):
+        return np.array(value)
+    return _as_python(value)
+
+
+def _as_python(value: Any) -> Any:
+    if type(value) in LISTS:
+        return [_as_python(entry) for entry in value]
+    if type(value) is dict:
+        return {key: _as_python(entry) for key, entry in value.items()}
+    return value.item() if isinstance(value, np.generic) else plain(value)
+
+
+def items_of(run: list[Any], bare: str) -> Iterator[Item | Batch]:
+    """An item for each entry, where a Batch stands for several; as one batch if they are small and much alike."""
+    run = [{bare: entry} if type(entry) is np.ndarray else entry for entry in run]
+    if batch := _stacked(run):
+        yield batch
+        return
+    items = [entry if type(entry) is Batch else fields_of(entry, bare) for entry in run]
+    dicts = [item for item in items if type(item) is dict]
+    names = set[str]().union(*dicts)
+    if len(dicts) == len(items) and 0 < len(names) * len(dicts) <= SPARSE * sum(map(len, dicts)):
+        yield Batch(transposed(dicts))
+    else:
+        yield from items
+
+
+def transposed(items: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Each field's values, with None where an item has none."""
+    names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, items)) for name in keys)
+    check_fields(len(names))
+    return {name: [item.get(name) for item in items] for name in names}
+
+
+def dicts_of(batch: Batch) -> Iterator[dict[str, Any]]:
+    columns = (entries(values, batch.lengths.get(name)) for name, values in batch.values.items())
+    return (dict(zip(batch.values, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _stacked(run: list[Any]) -> Batch | None:
+    """Dicts of nothing but arrays, and batches of them, joined without a look at each."""
+    dicts = [entry.values if type(entry) is Batch else entry for entry in run]
+    if set(map(type, dicts)) != {dict} or set(map(len, dicts)) != {len(dicts[0])} or not dicts[0]:
+        return None
+    values, lengths = {}, {}
+    for name, first in dicts[0].items():
+        column: list[Any] = [each.get(name) for each in dicts]
+        if set(map(type, column)) != {np.ndarray} or first.dtype.kind in "SU":
+            return None
+        if sum(array.nbytes for array in column) * len(dicts[0]) > STACKED_BYTES:
+            return None
+        try:
+            values[name] = np.concatenate(column, dtype=first.dtype, casting="no")
+        except (TypeError, ValueError):  # The arrays differ in type, rank or trailing axes.
+            return None
+        each = (entry.lengths[name] if type(entry) is Batch else (len(entry[name]),) for entry in run)
+        lengths[name] = np.concatenate(list(each))
+    return Batch(values, lengths)

@@ -1,0 +1,174 @@
+"""What an item is: an entry of a list, a row of equally long columns, or else the whole file."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...format import ShardsetError
+from ..batch import Batch, Item
+from ..containers.tree import LazyArray, LongList, Tagged, Tree, beside
+from ..containers.values import ARRAYS, LISTS, NUMBERS, SCALARS, as_metadata, plain
+from ..limits import check_depth
+from ..names import some_of
+from ..source import Layout, Piece
+from .fields import branches, fields_of, items_of, named, transposed
+
+RUN = 1000
+STEP_BYTES = 64 << 20
+LARGE_ENTRY_BYTES = 1 << 16
+Keeps = Callable[[str], bool]
+
+
+def layout_of(root: Any, bare: str) -> Layout:
+    if is_vector(root):
+        return Layout("whole", bare)
+    if type(root) in (list, LongList):
+        return Layout("entries", bare)
+    return Layout("columns" if any(map(_is_sequence, members(root, bare).values())) else "whole", bare)
+
+
+def is_vector(value: Any) -> bool:
+    """One run of numbers, such as a stream of tokens."""
+    if type(value) in LISTS:
+        return bool(value) and all(type(entry) in NUMBERS or isinstance(entry, np.number) for entry in value)
+    return type(value) in (np.ndarray, LazyArray) and value.ndim == 1 and value.dtype.kind not in "SUO"
+
+
+def only_vectors(root: Any, bare: str) -> bool:
+    """Whether the file names 1-D arrays of numbers, and no other array or list of items."""
+    leaves = [] if type(root) in (list, LongList) else members(root, bare).values()
+    arrays = [leaf for leaf in leaves if _is_sequence(leaf) and _holds_arrays(leaf)]
+    return bool(arrays) and all(map(is_vector, arrays))
+
+
+def members(root: Any, bare: str) -> dict[str, Any]:
+    """What a file names, through its dicts and tuples. Unlike in an item, a list here stays whole."""
+
+    def walk(value: Any, name: str | None, depth: int) -> Iterator[tuple[str, Any]]:
+        check_depth(depth)
+        is_record = type(value) is tuple and not SCALARS.issuperset(map(type, value))
+        if is_record or type(value) is Tagged or (type(value) is dict and (value or name is None)):
+            for child_name, child in branches(value, name, bare):
+                yield from walk(child, child_name, depth + 1)
+        else:
+            yield bare if name is None else name, value
+
+    return named(walk(root, None, 0))
+
+
+def describe(path: Path, tree: Tree, layout: Layout, keeps: Keeps) -> Piece:
+    """All that a job needs to know of a file before it reads it."""
+    root, piece = _prompts(tree.root, layout), Piece(path, metadata=tree.attributes, layout=layout)
+    if layout.form == "whole":
+        item = fields_of(root, layout.bare)
+        shapes = {name: _shape(leaf) for name, leaf in item.items() if type(leaf) is np.ndarray}
+        flat = item and all(len(shapes.get(name, ("", ()))[1]) == 1 for name in item)
+        count = max(map(len, item.values())) if flat and tree.seekable else None
+        return replace(piece, count=count, stream=True, fields=list(item), shapes=shapes)
+    if type(root) is LongList:
+        return replace(piece, count=root.count)
+    if layout.form == "entries":
+        return replace(piece, count=len(root) if tree.seekable and _are_large(path, len(root)) else None)
+    leaves = members(root, layout.bare)
+    columns = _columns(leaves, keeps)
+    sequences = {name: leaf for name, leaf in leaves.items() if name in columns or _is_column_of_arrays(leaf)}
+    values = {name: as_metadata(leaf) for name, leaf in leaves.items() if name not in sequences}
+    lists = [column for column in sequences.values() if type(column) in LISTS]
+    count = len(next(iter(columns.values())))
+    unaligned = [name for name in values if type(leaves[name]) in LISTS]
+    note = f"Lists of another length than the columns are in the parts' metadata: {some_of(unaligned)}."
+    return replace(
+        piece,
+        count=count if tree.seekable and (not lists or _are_large(path, count)) else None,
+        metadata=beside({"values": values} if values else {}, tree.attributes),
+        fields=None if lists else list(sequences),
+        shapes={name: _shape(leaf) for name, leaf in sequences.items()},
+        notes=[note] if unaligned else [],
+    )
+
+
+def items_in(root: Any, piece: Piece, keeps: Keeps) -> Iterator[Item | Batch]:
+    form, bare = piece.layout
+    if form == "whole":
+        item = fields_of(root, bare)
+        yield item if piece.count is None else {name: rows[piece.start : piece.stop] for name, rows in item.items()}
+    elif form != "entries":
+        yield from _rows(_columns(members(_prompts(root, piece.layout), bare), keeps), piece)
+    else:
+        for run in root.runs(piece.start, piece.stop) if type(root) is LongList else [root[piece.start : piece.stop]]:
+            if type(run) is list:
+                for start in range(0, len(run), RUN):
+                    yield from items_of(run[start : start + RUN], bare)
+            else:
+                yield run if type(run) is Batch else fields_of(run, bare)
+
+
+def _prompts(root: Any, layout: Layout) -> Any:
+    """A chunk that is one vector holds one prompt."""
+    return root[None] if layout.form == "chunk" and root.ndim == 1 else root
+
+
+def _columns(leaves: Mapping[str, Any], keeps: Keeps) -> dict[str, Any]:
+    """The arrays, which must be equally long, and the lists that are as long. Without arrays, all lists must be."""
+    sequences = {name: leaf for name, leaf in leaves.items() if _is_sequence(leaf)}
+    kept = {name: leaf for name, leaf in sequences.items() if keeps(name)} or sequences
+    deciding = {name: leaf for name, leaf in kept.items() if _holds_arrays(leaf)}
+    deciding = deciding or {name: leaf for name, leaf in kept.items() if leaf} or kept
+    counts = {len(leaf) for leaf in deciding.values()}
+    if len(counts) > 1:
+        found = some_of([f"{name!r}: {len(leaf):,}" for name, leaf in deciding.items()])
+        raise ShardsetError(
+            f"its values have different lengths ({found}), so their rows are not items. Pick those that belong "
+            "together with --fields, or make each file one item with --from array-files."
+        )
+    return {name: leaf for name, leaf in kept.items() if len(leaf) in counts}
+
+
+def _rows(columns: Mapping[str, Any], piece: Piece) -> Iterator[Batch]:
+    """A little at a time, since a slice may have to be decoded or copied."""
+    rows = range(len(next(iter(columns.values()))))[piece.start : piece.stop]
+    arrays = [column for column in columns.values() if type(column) not in LISTS]
+    row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays)
+    step = max(1, STEP_BYTES // max(row_bytes, 1))
+    if len(arrays) < len(columns) or any(array.dtype.kind in "SUO" for array in arrays):
+        step = min(step, RUN)
+    for start in rows[::step] or [rows.start]:
+        sliced = {name: plain(column[start : min(start + step, rows.stop)]) for name, column in columns.items()}
+        yield Batch(named(field for name, column in sliced.items() for field in _fields(name, column, piece.layout)))
+
+
+def _fields(name: str, column: Any, layout: Layout) -> Iterator[tuple[str, Any]]:
+    if layout.form == "chunk":
+        yield name, column.reshape(len(column), math.prod(column.shape[1:-1]), column.shape[-1])
+    elif type(column) is np.ndarray or SCALARS.issuperset(map(type, column)):
+        yield name, column
+    else:
+        yield from transposed([fields_of({name: entry}, name) for entry in column]).items()
+
+
+def _is_sequence(value: Any) -> bool:
+    return type(value) in LISTS or (type(value) in (np.ndarray, LazyArray) and value.ndim > 0)
+
+
+def _holds_arrays(sequence: Any) -> bool:
+    """Text, such as a list of class names, may be of any length without being a column."""
+    return not ARRAYS.isdisjoint(map(type, sequence)) if type(sequence) in LISTS else sequence.dtype.kind not in "SU"
+
+
+def _is_column_of_arrays(leaf: Any) -> bool:
+    return _is_sequence(leaf) and _holds_arrays(leaf)
+
+
+def _are_large(path: Path, count: int) -> bool:
+    """Each worker that shares a list parses all of it, which pays only if most of its bytes are in arrays."""
+    return path.stat().st_size >= count * LARGE_ENTRY_BYTES
+
+
+def _shape(leaf: Any) -> tuple[str, tuple[int, ...]]:
+    if type(leaf) in LISTS or leaf.dtype.kind in "SUO":
+        return "list", (len(leaf),)
+    return leaf.dtype.name, leaf.shape

@@ -1,0 +1,45 @@
+"""JSON Lines, plain or compressed: a line is an item, and its keys are fields."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..containers.file_bytes import COMPRESSED, starts_with
+from ..containers.json_lines import count_values, estimated_size, read_values
+from ..containers.tree import LongList, Tree
+from ..items.tree_source import TreeSource
+from ..names import COMPRESSION_SUFFIXES, series
+from ..source import Piece
+
+# Each worker decompresses all that comes before its share, so more shares would gain nothing.
+COMPRESSED_SHARES = 4
+
+
+class JsonLines(TreeSource):
+    """A piece counts shares of the content, and its `details` are the bytes in a share."""
+
+    kind = "json-lines"
+    suffixes = (
+        *(name + packed for name in (".jsonl", ".ndjson") for packed in ("", *COMPRESSION_SUFFIXES)),
+        *(f".json{packed}" for packed in COMPRESSION_SUFFIXES),
+    )
+    least_task_size = 16 << 20
+
+    def dataset(self, path: Path) -> Path:
+        return series(path)
+
+    def inspect(self, path: Path) -> Piece:
+        if not starts_with(path, *COMPRESSED):
+            return Piece(path, path.stat().st_size, counts_items=False, details=1)
+        share = estimated_size(path) // COMPRESSED_SHARES + 1
+        return Piece(path, COMPRESSED_SHARES, counts_items=False, details=share)
+
+    def open(self, piece: Piece, *, values: bool = True) -> Tree:
+        def runs(start: int, stop: int | None) -> Iterator[list[Any]]:
+            is_last = stop is None or stop == piece.count
+            return read_values(piece.path, start * piece.details, None if is_last else stop * piece.details)
+
+        return Tree(LongList(runs, piece.count))
+
+    def items_before(self, piece: Piece) -> int:
+        return count_values(piece.path, piece.start * piece.details)
