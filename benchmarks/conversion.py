@@ -8,7 +8,9 @@ baseline too. Every time is that of a whole command, start-up and the final fsyn
 
 import argparse
 import contextlib
+import gzip
 import hashlib
+import json
 import os
 import pickle
 import shutil
@@ -16,11 +18,14 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 import zstandard
 
@@ -68,13 +73,57 @@ def write_hdf5(folder, items):
     legacy_files.hdf5_items(folder, map(item, lengths), meta={"lengths": lengths})
 
 
-def write_zst(folder, files, items=190_000):
+def write_zst(folder, files, items=190_000, protocol=5):
     tokens = np.minimum(RNG.zipf(1.2, (items, 3, 32)), 30_000).astype(np.int16)
     rows = zip(tokens, RNG.integers(16, 33, (items, 2)).tolist(), strict=True)
     pairs = [{"src": a[:m].copy(), "tgt": b[:n].copy(), "label": c[:n].copy()} for (a, b, c), (m, n) in rows]
-    first = legacy_files.zst_pickle(folder, pairs, (16, 32), (16, 32))
+    first = legacy_files.zst_pickle(folder, pairs, (16, 32), (16, 32), protocol=protocol)
     for shard in range(1, files):
         shutil.copy(first, first.with_name(first.name.replace("shard_0", f"shard_{shard}")))
+
+
+def write_columns(folder, name, write, rows=1_000_000):
+    folder.mkdir()
+    write(folder / name, x=noise((rows, 128), np.float16).astype(np.float32), y=RNG.integers(0, 1000, rows))
+
+
+def save_hdf5(path, compression=None, **columns):
+    with h5py.File(path, "w") as file:
+        for name, column in columns.items():
+            file.create_dataset(name, data=column, compression=compression)
+
+
+def documents(count=200_000):
+    """About 1.5 KB each: text, its tokens, and a few numbers."""
+    words = np.array([f"w{number:x}" for number in range(30_000)])
+    for number, length in enumerate(RNG.integers(20, 300, count).tolist()):
+        tokens = np.minimum(RNG.zipf(1.2, length), 29_999)
+        yield {"id": number, "text": " ".join(words[tokens]), "tokens": tokens.tolist(), "meta": {"score": length / 7}}
+
+
+def write_lines(folder, name, opener):
+    folder.mkdir()
+    with opener(folder / name, "wt") as file:
+        file.writelines(json.dumps(document) + "\n" for document in documents())
+
+
+def write_parquet(folder, table):
+    folder.mkdir()
+    pq.write_table(table, folder / "a.parquet")
+
+
+def repeated_text():
+    """667 MB of text in a file of a few kilobytes."""
+    return pa.table({"text": pa.chunked_array([pa.array(["la" * 20_350] * 1024)] * 16)})
+
+
+def write_sparse(folder, keys):
+    """Each item has 5 of the keys."""
+    folder.mkdir()
+    chosen = (RNG.permutation(keys)[:5].tolist() for _ in range(50_000))
+    (folder / "a.pkl").write_bytes(
+        pickle.dumps([{f"key{key}": np.arange(key % 4 + 1) for key in own} for own in chosen])
+    )
 
 
 def timed(function, *arguments):
@@ -127,6 +176,29 @@ def read_zst(source, scratch):
     return (time.perf_counter() - start) * len(paths) / files
 
 
+def plain_read(read):
+    """The time that a container's own library takes to load every file."""
+    return lambda source, scratch: sum(timed(read, path) for path in source.iterdir())
+
+
+def load_hdf5(path):
+    with h5py.File(path) as file:
+        return [dataset[()] for dataset in file.values()]
+
+
+def load_lines(path):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+        for line in file:
+            json.loads(line)
+
+
+def load_npz(path):
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
+READ_NPZ, READ_HDF5, READ_LINES = map(plain_read, (load_npz, load_hdf5, load_lines))
+READ_PARQUET, READ_PICKLE = plain_read(pq.read_table), plain_read(lambda path: pickle.loads(path.read_bytes()))
 CASES = {
     "pt": (lambda folder: write_pt(folder, 4), copy_or_hash),
     "pt-x10": (lambda folder: write_pt(folder, 40), copy_or_hash),
@@ -139,8 +211,19 @@ CASES = {
     "hdf5": (lambda folder: write_hdf5(folder, 10_000), read_hdf5),
     "hdf5-x10": (lambda folder: write_hdf5(folder, 100_000), read_hdf5),
     "zst-400k": (lambda folder: write_zst(folder, 1, 400_000), read_zst),
+    "zst-400k-protocol-4": (lambda folder: write_zst(folder, 1, 400_000, 4), read_zst),
     "zst": (lambda folder: write_zst(folder, 13), read_zst),
     "zst-x10": (lambda folder: write_zst(folder, 131), read_zst),
+    "npz": (lambda folder: write_columns(folder, "a.npz", np.savez), READ_NPZ),
+    "npz-deflated": (lambda folder: write_columns(folder, "a.npz", np.savez_compressed, 400_000), READ_NPZ),
+    "hdf5-columns": (lambda folder: write_columns(folder, "a.h5", save_hdf5), READ_HDF5),
+    "hdf5-gzip": (lambda folder: write_columns(folder, "a.h5", partial(save_hdf5, compression=1), 400_000), READ_HDF5),
+    "jsonl": (lambda folder: write_lines(folder, "a.jsonl", open), READ_LINES),
+    "jsonl-gzip": (lambda folder: write_lines(folder, "a.jsonl.gz", partial(gzip.open, compresslevel=1)), READ_LINES),
+    "parquet": (lambda folder: write_parquet(folder, pa.Table.from_pylist(list(documents()))), READ_PARQUET),
+    "parquet-repeats": (lambda folder: write_parquet(folder, repeated_text()), READ_PARQUET),
+    "sparse-30": (lambda folder: write_sparse(folder, 30), READ_PICKLE),
+    "sparse-300": (lambda folder: write_sparse(folder, 300), READ_PICKLE),
 }
 
 
@@ -150,7 +233,7 @@ def command(*arguments):
     job = psutil.Popen([sys.executable, "-m", "shardset.cli", *arguments], stdout=subprocess.DEVNULL)
     while True:
         with contextlib.suppress(psutil.NoSuchProcess):
-            for memory in (process.memory_info() for process in (job, *job.children())):
+            for memory in (process.memory_info() for process in (job, *job.children(recursive=True))):
                 peak = max(peak, memory.rss - memory.shared)
         with contextlib.suppress(psutil.TimeoutExpired):
             if job.wait(0.1):
@@ -173,7 +256,7 @@ def measure(name, source, dest, repeat, verify):
     baselines, times, peaks = zip(*runs, strict=True)
     baseline, seconds = statistics.median(baselines), statistics.median(times)
     size = sum(path.stat().st_size for path in source.iterdir())
-    cells = [name, f"{size / 1e6:,.0f} MB", f"{baseline:.1f} s", f"{seconds:.1f} s", f"{baseline / seconds:.2f}"]
+    cells = [name, f"{size / 1e6:,.0f} MB", f"{baseline:.2f} s", f"{seconds:.2f} s", f"{baseline / seconds:.2f}"]
     cells += [f"{max(peaks) / 1e6:.0f} MB", f"{command('verify', dest)[0]:.1f} s" if verify else ""]
     print(f"| {' | '.join(cells)} |", flush=True)
     clear(dest)

@@ -15,7 +15,7 @@ from .names import by_number
 from .scope import Scope
 
 
-class Layout(NamedTuple):
+class FileLayout(NamedTuple):
     """How a file's values lie among its items. The dataset records it, so that `verify` can put them back.
 
     Each of the `entries` of a list is an item; or each row of some `columns`; or the `whole` file is one; or each
@@ -43,7 +43,7 @@ class Piece:
     notes: Sequence[str] = ()
     start: int = 0
     stop: int | None = None
-    layout: Layout = Layout()  # noqa: RUF009
+    layout: FileLayout = FileLayout()  # noqa: RUF009
     shapes: Mapping[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
     """The type and shape of each array or list that the file names, to compare it with its fellows."""
     counts_items: bool = True

@@ -16,7 +16,7 @@ from ..batch import Batch, entries
 from ..containers.tree import LazyArray, LongList, Tagged
 from ..containers.values import ARRAYS, LISTS, SCALARS, as_metadata, plain, types_in
 from ..options import Options
-from ..source import Layout
+from ..source import FileLayout
 from .cursor import CHUNK_ITEMS, FieldCursor
 from .values import ValueCheck
 
@@ -26,7 +26,7 @@ STEP_BYTES = 32 << 20
 class Comparison:
     """Of the items `start:stop` of a part, counted from its first."""
 
-    def __init__(self, store: Store, options: Options, part: Part, layout: Layout, start: int, stop: int) -> None:
+    def __init__(self, store: Store, options: Options, part: Part, layout: FileLayout, start: int, stop: int) -> None:
         self.store, self.options, self.part, self.layout = store, options, part, layout
         self.start, self.stop = start, stop
         self.check = ValueCheck(store, options.declared())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...format import Part, ShardsetError, Store
 from ..containers.tree import Tree
 from ..options import Options
-from ..source import Layout, Piece, Source, reading
+from ..source import FileLayout, Piece, Source, reading
 from .comparison import Comparison
 
 
@@ -15,7 +15,7 @@ class FilePart(NamedTuple):
 
     piece: Piece
     part: Part
-    layout: Layout
+    layout: FileLayout
 
 
 def compare_files(source: Source, store: Store, options: Options, files: Sequence[FilePart]) -> None:

@@ -22,7 +22,6 @@ ZSTD = b"\x28\xb5\x2f\xfd", *(bytes([0x50 + number]) + b"\x2a\x4d\x18" for numbe
 _STREAMS: dict[bytes, Callable[[IO[bytes]], Any]] = {GZIP: gzip_ng.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
 COMPRESSED = *_STREAMS, *ZSTD
 _ERRORS: Any = EOFError, OSError, lzma.LZMAError, zlib_ng.error, zstandard.ZstdError
-_ZSTD_STEP = 1 << 12  # A step is expanded at once, and zstd can expand 32,000 times.
 
 
 def starts_with(path: Path, *magics: bytes) -> bool:
@@ -68,19 +67,26 @@ def limited(blocks: Iterable[bytes], stored: int) -> Iterator[bytes]:
 
 
 def _zstd_blocks(file: IO[bytes]) -> Iterator[bytes]:
-    """Frame by frame, since zstandard's own stream ends silently in the middle of one."""
-    decompressor, frame, pending = zstandard.ZstdDecompressor(max_window_size=2**31), None, bytearray()
-    data = file.read(_ZSTD_STEP)
-    while data:
-        frame = frame or decompressor.decompressobj()
-        pending += frame.decompress(data)
-        data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
-        data = data or file.read(_ZSTD_STEP)
-        if len(pending) >= BLOCK_BYTES or not data:
-            yield bytes(pending)
-            pending.clear()
-    if frame is not None:
+    decompressor = zstandard.ZstdDecompressor(max_window_size=2**31)
+    yield from blocks_of(decompressor.stream_reader(file, read_across_frames=True, closefd=False))
+    # zstandard ends silently in the middle of a frame.
+    data, position = _map(file), 0
+    while position < len(data):
+        position = _end_of_frame(data, position)
+    if position > len(data):
         raise EOFError("its last frame does not end")
+
+
+def _end_of_frame(data: memoryview, start: int) -> int:
+    if data[start] != ZSTD[0][0]:  # A frame to skip has its size after its magic number.
+        return start + 8 + int.from_bytes(data[start + 4 : start + 8], "little")
+    frame, is_last = bytes(data[start : start + 32]), False
+    position = start + zstandard.frame_header_size(frame)
+    while not is_last and position <= len(data):
+        header = int.from_bytes(data[position : position + 3], "little")
+        is_last, is_one_byte_repeated, size = bool(header & 1), header >> 1 & 3 == 1, header >> 3
+        position += 3 + (1 if is_one_byte_repeated else size)
+    return position + 4 * zstandard.get_frame_parameters(frame).has_checksum
 
 
 def spilled(blocks: Iterable[bytes]) -> memoryview:

@@ -14,7 +14,7 @@ from ..containers.tree import LazyArray, LongList, Tagged, Tree, beside
 from ..containers.values import ARRAYS, LISTS, NUMBERS, SCALARS, as_metadata, plain
 from ..limits import check_depth
 from ..names import some_of
-from ..source import Layout, Piece
+from ..source import FileLayout, Piece
 from .fields import branches, fields_of, items_of, named, transposed
 
 RUN = 1000
@@ -23,12 +23,12 @@ LARGE_ENTRY_BYTES = 1 << 16
 Keeps = Callable[[str], bool]
 
 
-def layout_of(root: Any, bare: str) -> Layout:
+def layout_of(root: Any, bare: str) -> FileLayout:
     if is_vector(root):
-        return Layout("whole", bare)
+        return FileLayout("whole", bare)
     if type(root) in (list, LongList):
-        return Layout("entries", bare)
-    return Layout("columns" if any(map(_is_sequence, members(root, bare).values())) else "whole", bare)
+        return FileLayout("entries", bare)
+    return FileLayout("columns" if any(map(_is_sequence, members(root, bare).values())) else "whole", bare)
 
 
 def is_vector(value: Any) -> bool:
@@ -60,7 +60,7 @@ def members(root: Any, bare: str) -> dict[str, Any]:
     return named(walk(root, None, 0))
 
 
-def describe(path: Path, tree: Tree, layout: Layout, keeps: Keeps) -> Piece:
+def describe(path: Path, tree: Tree, layout: FileLayout, keeps: Keeps) -> Piece:
     """All that a job needs to know of a file before it reads it."""
     root, piece = _prompts(tree.root, layout), Piece(path, metadata=tree.attributes, layout=layout)
     if layout.form == "whole":
@@ -107,7 +107,7 @@ def items_in(root: Any, piece: Piece, keeps: Keeps) -> Iterator[Item | Batch]:
                 yield run if type(run) is Batch else fields_of(run, bare)
 
 
-def _prompts(root: Any, layout: Layout) -> Any:
+def _prompts(root: Any, layout: FileLayout) -> Any:
     """A chunk that is one vector holds one prompt."""
     return root[None] if layout.form == "chunk" and root.ndim == 1 else root
 
@@ -141,7 +141,7 @@ def _rows(columns: Mapping[str, Any], piece: Piece) -> Iterator[Batch]:
         yield Batch(named(field for name, column in sliced.items() for field in _fields(name, column, piece.layout)))
 
 
-def _fields(name: str, column: Any, layout: Layout) -> Iterator[tuple[str, Any]]:
+def _fields(name: str, column: Any, layout: FileLayout) -> Iterator[tuple[str, Any]]:
     if layout.form == "chunk":
         yield name, column.reshape(len(column), math.prod(column.shape[1:-1]), column.shape[-1])
     elif type(column) is np.ndarray or SCALARS.issuperset(map(type, column)):

@@ -12,9 +12,9 @@ from ...format.errors import BadValue
 from ...format.write.values import JsonText, encode_json
 from ..batch import Batch, Item, entries
 from ..containers.values import ARRAYS, LISTS, SCALARS, as_json, types_in
-from .traits import NONE, Storage, Traits, storage_of, traits_of, traits_of_dtype, traits_of_entries
+from .traits import HOLLOW, NONE, StoredAs, Traits, stored_as, traits_of, traits_of_dtype, traits_of_entries
 
-_JSON = Storage("json")
+_JSON = StoredAs("json")
 _AS_IT_IS = None, "text", "bytes"
 
 
@@ -27,16 +27,16 @@ class Settler:
 
     def __init__(self, traits: Mapping[str, Traits], declared: Mapping[str, str]) -> None:
         self.traits, self.declared = dict(traits), declared
-        self.used: dict[str, Storage] = {}
+        self.used: dict[str, StoredAs] = {}
         self.outdated = False
 
     def item(self, item: Item) -> Item:
         settled = {}
         for name, value in item.items():
             if value is not None:
-                storage = self._learn(name, traits_of(value))
-                as_it_is = storage.type is None and type(value) is np.ndarray
-                settled[name] = value if as_it_is else self._stored(name, value, storage)
+                form = self._learn(name, traits_of(value))
+                as_it_is = form.type is None and type(value) is np.ndarray
+                settled[name] = value if as_it_is else self._stored(name, value, form)
         return settled
 
     def batch(self, batch: Batch) -> Batch:
@@ -47,50 +47,50 @@ class Settler:
                 lengths[name] = own_lengths
         return Batch(values, lengths)
 
-    def _learn(self, name: str, traits: Traits) -> Storage:
+    def _learn(self, name: str, traits: Traits) -> StoredAs:
         if name in self.declared:
-            return _JSON if self.declared[name] == "json" else Storage()
+            return _JSON if self.declared[name] == "json" else StoredAs()
         known = self.traits.get(name, NONE)
         if traits <= known and name in self.used:
             return self.used[name]
         self.traits[name] = known | traits
-        storage = storage_of(self.traits[name])
-        if self.traits[name]:  # An empty array fits whatever follows.
-            self.outdated |= self.used.get(name, storage) != storage
-            self.used[name] = storage
-        return storage
+        form = stored_as(self.traits[name])
+        if self.traits[name]:  # Nothing is stored for a column of None.
+            self.outdated |= self.used.get(name, form) != form
+            self.used[name] = form
+        return form
 
     def _column(self, name: str, column: Any, lengths: Array | None) -> tuple[Any, Array | None]:
         if type(column) not in LISTS or lengths is not None:
             is_numbers = type(column) is np.ndarray and column.dtype.kind not in "OSUT"
-            storage = self._learn(name, traits_of(column) if is_numbers else NONE)
-            if storage != _JSON:
+            form = self._learn(name, traits_of(column) if is_numbers else NONE)
+            if form != _JSON:
                 return column, lengths
             column = list(entries(column, lengths))
         present = [value for value in column if value is not None]
         traits, flat = _traits_of_column(present)
-        storage = self._learn(name, traits)
-        if storage.type in ("text", "bytes"):
+        form = self._learn(name, traits)
+        if form.type in ("text", "bytes"):
             return column, None
-        if flat is not None and len(present) == len(column) and storage.type not in (None, "json") and storage.rank < 2:
-            sizes = np.fromiter(map(len, column), np.int64, len(column)) if storage.rank else None
-            return _exactly(name, flat, storage), sizes
-        if present and len(present) == len(column) and (stacked := _stacked(column, storage)):
+        if flat is not None and len(present) == len(column) and form.type not in (None, "json") and form.rank < 2:
+            sizes = np.fromiter(map(len, column), np.int64, len(column)) if form.rank else None
+            return _exactly(name, flat, form), sizes
+        if present and len(present) == len(column) and (stacked := _stacked(column, form)):
             return stacked
-        return [None if value is None else self._stored(name, value, storage) for value in column], None
+        return [None if value is None else self._stored(name, value, form) for value in column], None
 
-    def _stored(self, name: str, value: Any, storage: Storage) -> Any:
+    def _stored(self, name: str, value: Any, form: StoredAs) -> Any:
         kind = type(value)
-        if storage.type is None and (kind is dict or kind in LISTS) and name not in self.declared:
-            storage = _JSON if storage_of(traits_of(value)) == _JSON else storage
-        if storage.type in _AS_IT_IS:
+        if form.type is None and (kind is dict or kind in LISTS) and name not in self.declared:
+            form = _JSON if stored_as(traits_of(value)) == _JSON else form
+        if form.type in _AS_IT_IS:
             return value
-        if storage == _JSON:
+        if form == _JSON:
             return self._json(name, value)
         if kind is np.ndarray or isinstance(value, np.generic):
             return value
-        array = _exactly(name, value, storage)
-        return array.reshape(array.shape + (0,) * (storage.rank - array.ndim))  # `[]` has no rank of its own.
+        array = _exactly(name, value, form)
+        return array.reshape(array.shape + (0,) * (form.rank - array.ndim))  # `[]` has no rank of its own.
 
     def _json(self, name: str, value: Any) -> JsonText:
         try:
@@ -112,19 +112,19 @@ def _traits_of_column(values: Sequence[Any]) -> tuple[Traits, Sequence[Any] | No
         flat = list(itertools.chain.from_iterable(values))
         return traits_of_entries(flat, 1), flat
     if types == {np.ndarray}:
-        return NONE.union(*map(traits_of_dtype, {array.dtype for array in values if array.size})), None
+        return HOLLOW.union(*map(traits_of_dtype, {array.dtype for array in values if array.size})), None
     return NONE.union(*map(traits_of, values)), None
 
 
-def _stacked(column: Sequence[Any], storage: Storage) -> tuple[Array, None] | None:
+def _stacked(column: Sequence[Any], form: StoredAs) -> tuple[Array, None] | None:
     """numpy's numbers as one array, which the Writer takes faster."""
     types = set(map(type, column))
     alike = len(types) == 1 and issubclass(types.pop(), np.number | np.bool_)
-    return (np.array(column), None) if alike and storage != _JSON else None
+    return (np.array(column), None) if alike and form != _JSON else None
 
 
-def _exactly(name: str, value: Any, storage: Storage) -> Array:
-    dtype = as_dtype(storage.type)
+def _exactly(name: str, value: Any, form: StoredAs) -> Array:
+    dtype = as_dtype(form.type)
     if dtype.itemsize == 8 or dtype.kind == "b":  # The traits have shown that it holds them.
         return np.array(value, dtype)
     with np.errstate(all="ignore"):

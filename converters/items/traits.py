@@ -18,12 +18,13 @@ from ..containers.values import LISTS, types_in
 Traits = frozenset[str]
 NONE = Traits()
 IRREGULAR = Traits({"irregular"})
+HOLLOW = Traits({"hollow"})  # an array without elements, which fits whatever else the field holds
 FOREIGN = Traits({"foreign"})  # a value, such as a tensor, that only the Writer knows what to make of
 _SORTS = {bool: "bool", int: "int", float: "float", str: "text", bytes: "bytes"}
 _EXACT_INTEGERS = 2**53
 
 
-class Storage(NamedTuple):
+class StoredAs(NamedTuple):
     """`type` is a dtype's name, "text", "bytes" or "json"; or None, to leave each value as it is."""
 
     type: str | None = None
@@ -38,7 +39,7 @@ def traits_of_dtype(dtype: DType) -> Traits:
 def traits_of(value: Any) -> Traits:
     kind = type(value)
     if kind is np.ndarray or isinstance(value, np.number | np.bool_):
-        return traits_of_dtype(value.dtype) if value.size else NONE
+        return traits_of_dtype(value.dtype) if value.size else HOLLOW
     if kind in _SORTS:
         return traits_of_entries([value], 0)
     if kind is Uneven:
@@ -76,28 +77,28 @@ def traits_of_entries(entries: Sequence[Any], rank: int) -> Traits:
 
 
 @functools.lru_cache(maxsize=1024)
-def storage_of(traits: Traits) -> Storage:
+def stored_as(traits: Traits) -> StoredAs:
     dtypes, ranks, empty = (_named(traits, word) for word in ("dtype", "rank", "empty"))
     sorts, rank = traits & set(_SORTS.values()), max(map(int, ranks | empty), default=0)
     regular = len(ranks) <= 1 and ranks <= {str(rank)} and not (empty and ranks == {"0"}) and "irregular" not in traits
     if "uneven" in traits:
-        return Storage("json")
-    if "foreign" in traits or not traits:
-        return Storage()
+        return StoredAs("json")
+    if "foreign" in traits or traits <= HOLLOW:
+        return StoredAs()
     if dtypes:
         among_floats = regular and sorts == {"int"} and len(dtypes) == 1 and "float" in min(dtypes)
-        return Storage(min(dtypes), rank) if among_floats else Storage()
+        return StoredAs(min(dtypes), rank) if among_floats else StoredAs()
     if not regular:
-        return Storage("json")
+        return StoredAs("json")
     if sorts in ({"text"}, {"bytes"}) and not rank:
-        return Storage(min(sorts))
+        return StoredAs(min(sorts))
     if sorts == {"bool"}:
-        return Storage("bool", rank)
+        return StoredAs("bool", rank)
     if sorts == {"int"} and not traits >= {"unsigned", "negative"}:
-        return Storage("uint64" if "unsigned" in traits else "int64", rank)
+        return StoredAs("uint64" if "unsigned" in traits else "int64", rank)
     if sorts in (set(), {"float"}, {"int", "float"}) and "inexact" not in traits:
-        return Storage("float64", rank)
-    return Storage("json")
+        return StoredAs("float64", rank)
+    return StoredAs("json")
 
 
 def _named(traits: Traits, word: str) -> set[str]:

@@ -9,7 +9,7 @@ from ..containers.opening import open_any
 from ..containers.tree import Tree
 from ..options import Options
 from ..scope import Scope
-from ..source import Layout, Piece, Source
+from ..source import FileLayout, Piece, Source
 from . import fellows, rule
 
 
@@ -25,10 +25,10 @@ class TreeSource(Source):
         """Without `values`, only the shapes and types of arrays need be right."""
         return open_any(piece.path, values=values, checksums=piece.start == 0)
 
-    def layout(self, path: Path, tree: Tree) -> Layout:
+    def layout(self, path: Path, tree: Tree) -> FileLayout:
         # Asking for documents says that columns of numbers are streams.
         if self.options.split_after is not None and rule.only_vectors(tree.root, self.bare):
-            return Layout("whole", self.bare)
+            return FileLayout("whole", self.bare)
         return rule.layout_of(tree.root, self.bare)
 
     def inspect(self, path: Path) -> Piece:

@@ -17,7 +17,7 @@ from ..items.fields import dicts_of, transposed
 from ..items.tree_source import TreeSource
 from ..names import by_number, some_of, stem_of
 from ..scope import Scope
-from ..source import Layout, Piece, reading
+from ..source import FileLayout, Piece, reading
 from .arrays import ANY_CONTAINER
 
 
@@ -39,8 +39,8 @@ class ArrayFiles(TreeSource):
         attributes = {folder: tree.attributes for folder, tree in trees.items() if tree.attributes}
         return Tree({folder: tree.root for folder, tree in trees.items()}, attributes, seekable=False)
 
-    def layout(self, path: Path, tree: Tree) -> Layout:
-        return Layout("whole", self.bare)
+    def layout(self, path: Path, tree: Tree) -> FileLayout:
+        return FileLayout("whole", self.bare)
 
     def relate(self, pieces: list[Piece], scope: Scope) -> list[Piece]:
         pieces = super().relate(pieces, scope)

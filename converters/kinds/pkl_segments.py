@@ -11,7 +11,7 @@ from ..containers.tree import Tree
 from ..items import rule
 from ..items.tree_source import TreeSource
 from ..names import stem_of
-from ..source import Layout, Piece
+from ..source import FileLayout, Piece
 
 SHOWN = 12
 _TOKENS = frozenset({"sequence", "input_ids", "tokens", "chosen"})
@@ -36,8 +36,8 @@ class PklSegments(TreeSource):
     def open(self, piece: Piece, *, values: bool = True) -> Tree:
         return open_pickle(piece.path, values=values, checksums=piece.start == 0)
 
-    def layout(self, path: Path, tree: Tree) -> Layout:
-        return Layout("whole", self.bare) if is_segment(path, tree, self.bare) else super().layout(path, tree)
+    def layout(self, path: Path, tree: Tree) -> FileLayout:
+        return FileLayout("whole", self.bare) if is_segment(path, tree, self.bare) else super().layout(path, tree)
 
 
 def is_segment(path: Path, tree: Tree, bare: str) -> bool:

@@ -19,7 +19,7 @@ from ..items import fellows, rule
 from ..items.tree_source import TreeSource
 from ..names import LAYER, by_number, closing_pair, without_counters
 from ..scope import Scope
-from ..source import Layout, Piece
+from ..source import FileLayout, Piece
 
 
 class PtChunks(TreeSource):
@@ -59,12 +59,12 @@ class PtChunks(TreeSource):
     def open(self, piece: Piece, *, values: bool = True) -> Tree:
         return open_pickle(piece.path, values=values, checksums=piece.start == 0)
 
-    def layout(self, path: Path, tree: Tree) -> Layout:
+    def layout(self, path: Path, tree: Tree) -> FileLayout:
         root = tree.root
         if rule.is_vector(root) and np.asarray(root[:1]).dtype.kind in "iu":
-            return Layout("whole", "sequence")
+            return FileLayout("whole", "sequence")
         if type(root) is np.ndarray and root.ndim and _block(path) is not None:
-            return Layout("chunk", self.bare)
+            return FileLayout("chunk", self.bare)
         return super().layout(path, tree)
 
     def describe(self, path: Path, tree: Tree) -> Piece:

@@ -9,7 +9,7 @@ from ..containers.opening import COMPRESSED_PICKLE_SUFFIXES
 from ..containers.pickle.files import open_pickle, starts_as_list_of_dicts
 from ..containers.tree import Tree, beside
 from ..items.tree_source import TreeSource
-from ..source import Layout, Piece
+from ..source import FileLayout, Piece
 from .pkl_segments import is_segment
 
 _NAME = re.compile(r"cached_src_([0-9]+)_([0-9]+)_tgt_([0-9]+)_([0-9]+)(?:_shard_([0-9]+))?\.(pkl|zst|gz|\.)+")
@@ -33,12 +33,12 @@ class ZstPickle(TreeSource):
     def open(self, piece: Piece, *, values: bool = True) -> Tree:
         return open_pickle(piece.path, values=values)
 
-    def layout(self, path: Path, tree: Tree) -> Layout:
-        return Layout("whole", self.bare) if is_segment(path, tree, self.bare) else super().layout(path, tree)
+    def layout(self, path: Path, tree: Tree) -> FileLayout:
+        return FileLayout("whole", self.bare) if is_segment(path, tree, self.bare) else super().layout(path, tree)
 
     def inspect(self, path: Path) -> Piece:
         usual = starts_as_list_of_dicts(path)
-        piece = Piece(path, layout=Layout("entries", self.bare)) if usual else super().inspect(path)
+        piece = Piece(path, layout=FileLayout("entries", self.bare)) if usual else super().inspect(path)
         if not (match := _NAME.fullmatch(path.name)):
             return piece
         a, b, c, d, shard = (int(number or 0) for number in match.groups()[:5])

@@ -12,9 +12,9 @@ from ...format import ShardsetError, Store
 from ..kinds.arrays import AnyArrays
 from ..kinds.built_in import NAMED
 from ..options import Options
-from ..source import Layout
+from ..source import FileLayout
+from .placing import Placement
 from .planning import Inventory, as_text
-from .plans import Plan
 
 KEY = "conversion"
 RULES = 1
@@ -29,7 +29,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     options: Options = Options()
     rules: int = 0
     """Counts the changes to what an item is, and to which files form a dataset. Release 0.1.0 had none."""
-    layouts: tuple[tuple[Layout, int], ...] = ()
+    layouts: tuple[tuple[FileLayout, int], ...] = ()
     """The layout of each part's file, with the number of parts in a row that have it."""
     selected: bool = False
     ignore: tuple[str, ...] = ()
@@ -38,8 +38,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     source_class: str | None = None
 
     @classmethod
-    def of(cls, plan: Plan, inventory: Inventory, path: Path, options: Options, selected: bool) -> "Record":
-        source, scope = plan.found.source, plan.found.scope
+    def of(cls, placement: Placement, inventory: Inventory, path: Path, options: Options, selected: bool) -> "Record":
+        source, scope = placement.found.source, placement.found.scope
         layouts = itertools.groupby(each.piece.layout for each in inventory.inputs)
         return cls(
             source.kind,
@@ -55,7 +55,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
             None if source.kind in NAMED else type(source).__name__,
         )
 
-    def part_layouts(self) -> Iterator[Layout]:
+    def part_layouts(self) -> Iterator[FileLayout]:
         return (layout for layout, count in self.layouts for _ in range(count))
 
     @classmethod

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...format import ShardsetError, Store, Writer
 from ..batch import Batch, Item
 from ..items.settling import Settler
-from ..items.traits import NONE, Traits, storage_of
+from ..items.traits import NONE, Traits, stored_as
 from ..jobs.fingerprint import Fingerprint, digest_of, file_stamp, fingerprint
 from ..jobs.resuming import WorkFolder
 from ..kinds.built_in import DETECTED, NAMED
@@ -114,7 +114,7 @@ def in_one_kind(tasks: Sequence[ConversionTask], work: WorkFolder) -> list[Conve
         joint[name] = joint.get(name, NONE) | traits
     return [
         task
-        if all(storage_of(traits) == storage_of(joint[name]) for name, traits in own.items() if traits)
+        if all(stored_as(traits) == stored_as(joint[name]) for name, traits in own.items() if traits)
         else replace(task, traits={name: joint[name] for name in own})
         for task, own in zip(tasks, learned, strict=True)
     ]

@@ -20,8 +20,10 @@ from h5py import h5a, h5d, h5g, h5l, h5o, h5t, h5z
 from ....format import ShardsetError
 from ....format.errors import BadValue
 from ...limits import HDF5_SECONDS, check_depth, check_fields, check_shape
+from ..file_bytes import mapped
 from ..tree import beside
 from ..values import as_metadata, text_or_bytes
+from .heaps import STRING, Heaps
 from .nodes import Encoded, InPlace, Spilled
 
 METADATA_CACHE_BYTES = 1 << 20
@@ -53,10 +55,11 @@ def serve() -> None:
 
 class _Hdf5File:
     def __init__(self, path: Path) -> None:
-        self.seconds, self.size = HDF5_SECONDS.value, path.stat().st_size
+        self.seconds, self.data = HDF5_SECONDS.value, mapped(path)
         self._allow_time()
         self.file = _open(path)
         self.root = h5g.open(self.file.id, b"/")
+        self.heaps = Heaps(self.data[self.file.userblock_size :])
         self.types: dict[str, tuple[Any, np.dtype[Any] | None]] = {}
         self.links_followed = self.bytes_read = 0
         # Left alone, the cache grows to hundreds of megabytes on a file of small datasets.
@@ -119,7 +122,7 @@ class _Hdf5File:
     def read_rows(self, node: Encoded, start: int, stop: int) -> Any:
         dataset, shape = self.file[node.name], (stop - start, *node.shape[1:])
         size = math.prod(shape) * dataset.dtype.itemsize
-        self._allow_time(self.size if node.dtype.hasobject else size)
+        self._allow_time(len(self.data) if node.dtype.hasobject else size)
         if size <= 4 * ANSWER_BYTES or dataset.dtype.kind not in "biufc":
             return _member(dataset[start:stop], node.members)
         descriptor, path = tempfile.mkstemp(".npy")
@@ -167,7 +170,7 @@ class _Hdf5File:
         if offset is None or shape is None or (dtype := self._plain_dtype(dataset.get_type(), name)) is None:
             return None
         size = dataset.get_storage_size()
-        fits = size == math.prod(shape) * dtype.itemsize > 0 and offset + size <= self.size
+        fits = size == math.prod(shape) * dtype.itemsize > 0 and offset + size <= len(self.data)
         return InPlace(offset, dtype.str, shape) if fits else None
 
     def _plain_dtype(self, stored_type: Any, name: str) -> np.dtype[Any] | None:
@@ -189,6 +192,11 @@ class _Hdf5File:
         row_size = math.prod(shape[1:]) * (4096 if dataset.dtype.hasobject else dataset.dtype.itemsize)
         is_small = not shape or shape[0] * row_size <= SMALL_BYTES
         self._allow_time()
+        if is_small and dataset.dtype.hasobject and h5py.check_string_dtype(dataset.dtype):
+            offset, size = dataset.id.get_offset(), dataset.id.get_storage_size()
+            in_place = offset is not None and size == STRING.size * math.prod(shape)
+            if in_place and not self.heaps.are_sound(self.data[offset : offset + size]):
+                raise ShardsetError(f"the text of {name!r} is damaged.")
         whole = dataset[...] if is_small else None
         self.bytes_read += math.prod(shape[:1]) * row_size if is_small else 0
         chunk = dataset.chunks[0] if dataset.chunks else 1

@@ -16,7 +16,7 @@ _APART = (
 
 
 @dataclass(frozen=True)
-class Plan:
+class Placement:
     """`skipped` are the files that are in no dataset, chosen or `unselected`."""
 
     found: Found
@@ -31,7 +31,7 @@ class Plan:
                 raise UsageError(f"--attach: no file under the sources that is not converted matches {glob!r}.")
 
 
-def plan_of(found: Found, available: Mapping[str, Sequence[Path]], chosen: Sequence[str]) -> Plan:
+def place(found: Found, available: Mapping[str, Sequence[Path]], chosen: Sequence[str]) -> Placement:
     inventories = [inventory_of(found, name, available[name]) for name in chosen]
     wanted = set(chosen)
     unselected = [name for name in available if name not in wanted]
@@ -47,4 +47,4 @@ def plan_of(found: Found, available: Mapping[str, Sequence[Path]], chosen: Seque
     if len(inventories) > 1:
         inventories = [replace(inventory, notes=[*inventory.notes, _APART]) for inventory in inventories]
     attached = {path for inventory in inventories for path in inventory.attachments.values()}
-    return Plan(found, inventories, unselected, [path for path in rest if path not in attached])
+    return Placement(found, inventories, unselected, [path for path in rest if path not in attached])
