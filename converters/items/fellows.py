@@ -1,15 +1,16 @@
 """What files show only beside each other: one that is unlike the rest, gaps between them, and what they each are."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ...format import UsageError
 from ..names import closing_pair, range_notes, roles_in, some_of, stem_of, without_counters
-from ..source import Piece
+from ..source import FileLayout, Piece
 
-_STATISTICS = re.compile(r"(?i)(^|[-_. ])(means?|stds?|var|stats|statistics|norms?|scale|meta(data)?|config|vocab)$")
+_STATISTICS = re.compile(r"(?i)(^|[-_. ])(means?|avg|average|stds?|var|variance|cov|stats|statistics|norms?|scale|meta(data)?|config|vocab)$")
 _SAMPLE = re.compile(
     r"(?i)(?<![a-z])(utt(erance)?|sample|item|example|ima?ge?|clip|audio|video|frame|episode)(?![a-z])"
 )
@@ -25,7 +26,9 @@ def without_strangers(pieces: list[Piece]) -> list[Piece]:
     others = [piece for piece in pieces if not _STATISTICS.search(stem_of(piece.path))] or pieces
     numbered = [piece for piece in others if _is_numbered(piece.path)]
     usual = {field for piece in numbered for field in _fields(piece)}
-    kept = [piece for piece in others if not numbered or not usual.isdisjoint(_fields(piece))]
+    unusual = Counter(_fields(piece) for piece in others if usual.isdisjoint(_fields(piece)))
+    # Unusual files that are alike, and outnumber the numbered ones, are the data.
+    kept = [piece for piece in others if not 0 < unusual[_fields(piece)] <= len(numbered)]
     kept_paths = {piece.path for piece in kept}
     strangers = [piece.path.name for piece in pieces if piece.path not in kept_paths]
     note = f"Unlike the other files, and so not converted: {some_of(strangers)}. To keep such a file, use --attach."
@@ -38,12 +41,12 @@ def _is_numbered(path: Path) -> bool:
     return stem[-1:].isdigit() or without_counters(stem) != stem
 
 
-def _fields(piece: Piece) -> list[object]:
+def _fields(piece: Piece) -> tuple[object, ...]:
     """What two files have in common if their items are of one sort."""
     if piece.layout.form == "entries":
-        return ["entries"]
+        return ("entries",)
     arrays = [(name, len(shape), shape[1:][-1:] * (not piece.stream)) for name, (_, shape) in piece.shapes.items()]
-    return [*arrays] or [*(piece.fields or [""])]
+    return tuple(arrays or piece.fields or [""])
 
 
 def ranges_in_names(pieces: Sequence[Piece]) -> Iterator[str]:
@@ -113,6 +116,7 @@ def _two_readings(pieces: Sequence[Piece]) -> UsageError:
         for name, (dtype, shape) in pieces[0].shapes.items():
             shapes = [piece.shapes[name][1] for piece in pieces if name in piece.shapes]
             axes = [str(size) if {s[a : a + 1] for s in shapes} == {(size,)} else "*" for a, size in enumerate(shape)]
+            name = FileLayout().bare if name == pieces[0].layout.bare else name
             described.append(f"{name}: {dtype}[{', '.join(axes[first_axis:])}]")
         return some_of(described, 4)
 

@@ -38,11 +38,13 @@ def is_vector(value: Any) -> bool:
     return type(value) in (np.ndarray, LazyArray) and value.ndim == 1 and value.dtype.kind not in "SUO"
 
 
-def only_vectors(root: Any, bare: str) -> bool:
-    """Whether the file names 1-D arrays of numbers, and no other array or list of items."""
-    leaves = [] if type(root) in (list, LongList) else members(root, bare).values()
-    arrays = [leaf for leaf in leaves if _is_sequence(leaf) and _holds_arrays(leaf)]
-    return bool(arrays) and all(map(is_vector, arrays))
+def vectors_in(root: Any, bare: str) -> dict[str, Any]:
+    """The runs of numbers that a file names, unless other arrays, or lists that are as long, lie beside them."""
+    leaves = {} if type(root) in (list, LongList) else members(root, bare)
+    vectors = {name: leaf for name, leaf in leaves.items() if is_vector(leaf)}
+    others = [leaf for name, leaf in leaves.items() if _is_sequence(leaf) and name not in vectors]
+    lengths = set(map(len, vectors.values()))
+    return {} if any(_holds_arrays(leaf) or len(leaf) in lengths for leaf in others) else vectors
 
 
 def members(root: Any, bare: str) -> dict[str, Any]:

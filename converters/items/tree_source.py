@@ -27,7 +27,7 @@ class TreeSource(Source):
 
     def layout(self, path: Path, tree: Tree) -> FileLayout:
         # Asking for documents says that columns of numbers are streams.
-        if self.options.split_after is not None and rule.only_vectors(tree.root, self.bare):
+        if self.options.split_after is not None and rule.vectors_in(tree.root, self.bare):
             return FileLayout("whole", self.bare)
         return rule.layout_of(tree.root, self.bare)
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from ..containers.file_bytes import starts_with
 from ..containers.opening import PICKLE_SUFFIXES
 from ..containers.pickle.files import PICKLE, open_pickle
@@ -41,9 +43,10 @@ class PklSegments(TreeSource):
 
 
 def is_segment(path: Path, tree: Tree, bare: str) -> bool:
-    """Nothing but 1-D arrays, unless they can be read as columns, and neither their names nor the file's say tokens."""
-    if not rule.only_vectors(tree.root, bare):
-        return False
-    vectors = {name: leaf for name, leaf in rule.members(tree.root, bare).items() if rule.is_vector(leaf)}
-    numbered = re.search(r"(^|_)[0-9]+$", stem_of(path)) is not None
-    return numbered or not _TOKENS.isdisjoint(vectors) or len(set(map(len, vectors.values()))) > 1
+    """Runs of numbers could as well be columns, unless their names, their lengths or the file's name say otherwise."""
+    vectors = rule.vectors_in(tree.root, bare)
+    numbered, of_tokens = re.search(r"(^|_)[0-9]+$", stem_of(path)) is not None, not _TOKENS.isdisjoint(vectors)
+    if len(set(map(len, vectors.values()))) != 1:
+        return bool(vectors)
+    are_arrays = all(type(vector) is np.ndarray for vector in vectors.values())
+    return numbered or of_tokens if are_arrays else numbered and of_tokens

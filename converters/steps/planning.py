@@ -54,8 +54,8 @@ class Inventory:
 
 def inventory_of(found: Found, name: str, files: Sequence[Path]) -> Inventory:
     source = found.source
-    if found.scope.listed.isdisjoint(files):
-        notes = [*source.review(files), *check_series(files)]
+    if in_folders := found.scope.listed.isdisjoint(files):
+        notes = list(check_series(files))
     else:
         in_order = list(files) == sorted(files, key=source.order)
         notes = [] if in_order else ["The files are in the order given, which is not the order of their numbers."]
@@ -65,6 +65,7 @@ def inventory_of(found: Found, name: str, files: Sequence[Path]) -> Inventory:
             stamps[path] = stamp([path, *filter(Path.exists, source.companions(path))])
             pieces.append(source.inspect(path))
     pieces = source.relate(pieces, found.scope)
+    notes += source.review([piece.path for piece in pieces]) if in_folders else ()
     base = Path(os.path.commonpath([piece.path.parent for piece in pieces]))
     inputs = [_input(piece, stamps[piece.path], base) for piece in pieces]
     notes += dict.fromkeys(note for piece in pieces for note in piece.notes)

@@ -261,6 +261,8 @@ def _as_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def _python(value: Any) -> Any:
     """Strings, alone or in arrays, as text; one that is not UTF-8 stays bytes."""
+    if isinstance(value, bytes):
+        return text_or_bytes(value)
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
         return {name: _python(value[name]) for name in value.dtype.names}
     if isinstance(value, np.ndarray | np.void) and value.dtype.kind == "V":
@@ -272,5 +274,5 @@ def _python(value: Any) -> Any:
     if isinstance(value, h5py.Reference):  # It ties a dataset to its scales, whose own values are kept.
         return "reference"
     if isinstance(value, str):
-        value = value.encode(errors="surrogateescape")
-    return text_or_bytes(value) if isinstance(value, bytes) else None if isinstance(value, h5py.Empty) else value
+        return text_or_bytes(value.encode(errors="surrogateescape"))
+    return None if isinstance(value, h5py.Empty) else value
