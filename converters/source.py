@@ -65,6 +65,8 @@ class Source(ABC):
     """The fewest source bytes that are worth a task, and so a set of shards, of their own."""
     only_copies: ClassVar[bool] = False
     """Whether reading a file that has a `count` takes next to no Python, so that threads can share the work."""
+    only_waits: ClassVar[bool] = False
+    """Whether another process does most of the reading."""
     free_names: ClassVar[bool] = True
     """Whether a file can be called anything, so that `train` in a name marks a split only if all names mark one."""
 

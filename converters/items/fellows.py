@@ -10,7 +10,9 @@ from ...format import UsageError
 from ..names import closing_pair, range_notes, roles_in, some_of, stem_of, without_counters
 from ..source import FileLayout, Piece
 
-_STATISTICS = re.compile(r"(?i)(^|[-_. ])(means?|avg|average|stds?|var|variance|cov|stats|statistics|norms?|scale|meta(data)?|config|vocab)$")
+_STATISTICS = re.compile(
+    r"(?i)(^|[-_. ])(means?|avg|average|stds?|var|variance|cov|stats|statistics|norms?|scale|meta(data)?|config|vocab)$"
+)
 _SAMPLE = re.compile(
     r"(?i)(?<![a-z])(utt(erance)?|sample|item|example|ima?ge?|clip|audio|video|frame|episode)(?![a-z])"
 )

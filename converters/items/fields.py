@@ -1,6 +1,6 @@
 """How one item's values are named, and how many items become columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,49 +11,53 @@ from ..containers.tree import Tagged
 from ..containers.values import ARRAYS, LISTS, SCALARS, plain, types_in
 from ..limits import check_depth, check_fields
 
+_PYTHONS = SCALARS | LISTS | {dict}
 STACKED_BYTES = 1 << 24
 SPARSE = 4  # Items go one by one if they have fewer than one in this many of the fields.
 
 
 def fields_of(value: Any, bare: str) -> dict[str, Any]:
     """`{"a": {"b": x}, "c": (y, z)}` has the fields `a/b`, `c/0` and `c/1`. Anything else is the field `bare`."""
-    if type(value) is dict and SCALARS.issuperset(map(type, value.values())):
-        return value
-    return named(_leaves(value, None, bare, 0))
-
-
-def named(leaves: Iterator[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    for count, (name, leaf) in enumerate(leaves, 1):
-        check_fields(count)
-        fields[name] = leaf
-        if len(fields) < count:
-            raise ShardsetError(f"two keys would both become the field {name!r}.")
+    _add_leaves(fields, value, None, bare, 0)
     return fields
 
 
-def branches(value: Any, name: str | None, bare: str) -> Iterator[tuple[str | None, Any]]:
+def named(leaves: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, leaf in leaves:
+        _add(fields, name, leaf)
+        check_fields(len(fields))
+    return fields
+
+
+def branches(value: Any, name: str | None, bare: str) -> Iterable[tuple[str | None, Any]]:
     """The children of a dict, list or tagged value, each with its full name."""
     if type(value) is Tagged:
-        yield name, value.value
-        yield from ((f"{name or bare}@{key}", child) for key, child in value.attributes.items())
-    else:
-        for key, child in value.items() if type(value) is dict else enumerate(value):
-            yield str(key) if name is None else f"{name}/{key}", child
+        return [(name, value.value), *((f"{name or bare}@{key}", child) for key, child in value.attributes.items())]
+    children = value.items() if type(value) is dict else [(str(place), child) for place, child in enumerate(value)]
+    return children if name is None else [(f"{name}/{key}", child) for key, child in children]
 
 
-def _leaves(value: Any, name: str | None, bare: str, depth: int) -> Iterator[tuple[str, Any]]:
-    check_depth(depth)
-    kind = type(value)
-    inside = _types_in_list(value) if kind in LISTS else ()
-    if kind is Tagged or (kind is dict and (value or name is None)) or not ARRAYS.isdisjoint(inside):
-        for child_name, child in branches(value, name, bare):
-            if child_name is not None and type(child) in SCALARS:
-                yield child_name, child
-            else:
-                yield from _leaves(child, child_name, bare, depth + 1)
-    else:
-        yield bare if name is None else name, _with_plain_entries(value, inside) if inside else plain(value)
+def _add(fields: dict[str, Any], name: str, leaf: Any) -> None:
+    if name in fields:
+        raise ShardsetError(f"two keys would both become the field {name!r}.")
+    fields[name] = leaf
+
+
+def _add_leaves(fields: dict[str, Any], value: Any, name: str | None, bare: str, depth: int) -> None:
+    kind, inside = type(value), _types_in_list(value) if type(value) in LISTS else set()
+    if not (kind is Tagged or (kind is dict and (value or name is None)) or not ARRAYS.isdisjoint(inside)):
+        _add(fields, bare if name is None else name, _with_plain_entries(value, inside) if inside else plain(value))
+        return
+    check_depth(depth + 1)
+    for child_name, child in branches(value, name, bare):
+        is_ready = type(child) in SCALARS or (type(child) is np.ndarray and child.dtype.kind not in "SU")
+        if is_ready and child_name is not None:
+            _add(fields, child_name, child)
+        else:
+            _add_leaves(fields, child, child_name, bare, depth + 1)
+    check_fields(len(fields))
 
 
 def _types_in_list(value: Sequence[Any]) -> set[type]:
@@ -63,7 +67,7 @@ def _types_in_list(value: Sequence[Any]) -> set[type]:
 
 def _with_plain_entries(value: Any, inside: Any) -> Any:
     """A list of numpy's numbers keeps their type if they all have the same."""
-    if inside <= SCALARS | LISTS | {dict}:
+    if inside <= _PYTHONS:
         return value
     if len(inside) == 1 and issubclass(next(iter(inside)), np.number | np.bool_):
         return np.array(value)

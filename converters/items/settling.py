@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,17 @@ from ...format.errors import BadValue
 from ...format.write.values import JsonText, encode_json
 from ..batch import Batch, Item, entries
 from ..containers.values import ARRAYS, LISTS, SCALARS, as_json, types_in
-from .traits import HOLLOW, NONE, StoredAs, Traits, stored_as, traits_of, traits_of_dtype, traits_of_entries
+from .traits import (
+    EXACT_INTEGERS,
+    HOLLOW,
+    NONE,
+    StoredAs,
+    Traits,
+    stored_as,
+    traits_of,
+    traits_of_dtype,
+    traits_of_entries,
+)
 
 _JSON = StoredAs("json")
 _AS_IT_IS = None, "text", "bytes"
@@ -101,7 +112,7 @@ class Settler:
             raise BadValue(error.problem, field=name) from None
 
 
-def _traits_of_column(values: Sequence[Any]) -> tuple[Traits, Sequence[Any] | None]:
+def _traits_of_column(values: Sequence[Any]) -> tuple[Traits, Any]:
     """Also the values' entries end to end, if they are scalars or flat lists, which most are."""
     types = set(map(type, values))
     if not types:
@@ -110,10 +121,20 @@ def _traits_of_column(values: Sequence[Any]) -> tuple[Traits, Sequence[Any] | No
         return traits_of_entries(values, 0), values
     if types <= {list, tuple} and not any(value and type(value[0]) in LISTS for value in values):
         flat = list(itertools.chain.from_iterable(values))
+        if (integers := _as_int64(flat)) is not None:  # Tokens: the extremes speak for all, and are quick to find.
+            low, high = int(integers.min()), int(integers.max())
+            if max(-low, high) <= EXACT_INTEGERS:
+                return traits_of_entries([low, high], 1), integers
         return traits_of_entries(flat, 1), flat
     if types == {np.ndarray}:
         return HOLLOW.union(*map(traits_of_dtype, {array.dtype for array in values if array.size})), None
     return NONE.union(*map(traits_of, values)), None
+
+
+def _as_int64(entries: list[Any]) -> Array | None:
+    with suppress(OverflowError):
+        return np.fromiter(entries, np.int64, len(entries)) if set(map(type, entries)) == {int} else None
+    return None
 
 
 def _stacked(column: Sequence[Any], form: StoredAs) -> tuple[Array, None] | None:
@@ -126,7 +147,7 @@ def _stacked(column: Sequence[Any], form: StoredAs) -> tuple[Array, None] | None
 def _exactly(name: str, value: Any, form: StoredAs) -> Array:
     dtype = as_dtype(form.type)
     if dtype.itemsize == 8 or dtype.kind == "b":  # The traits have shown that it holds them.
-        return np.array(value, dtype)
+        return np.asarray(value, dtype)
     with np.errstate(all="ignore"):
         array = np.array(value, np.float64).astype(dtype)
     if array.tolist() != np.array(value, object).tolist():

@@ -21,7 +21,7 @@ IRREGULAR = Traits({"irregular"})
 HOLLOW = Traits({"hollow"})  # an array without elements, which fits whatever else the field holds
 FOREIGN = Traits({"foreign"})  # a value, such as a tensor, that only the Writer knows what to make of
 _SORTS = {bool: "bool", int: "int", float: "float", str: "text", bytes: "bytes"}
-_EXACT_INTEGERS = 2**53
+EXACT_INTEGERS = 2**53
 
 
 class StoredAs(NamedTuple):
@@ -71,7 +71,7 @@ def traits_of_entries(entries: Sequence[Any], rank: int) -> Traits:
             traits.add("negative")
         if low < -(2**63) or high >= 2**63:
             traits.add("unsigned" if low >= 0 and high < 2**64 else "irregular")
-        if max(-low, high) > _EXACT_INTEGERS and ("irregular" in traits or any(float(n) != n for n in integers)):
+        if max(-low, high) > EXACT_INTEGERS and ("irregular" in traits or any(float(n) != n for n in integers)):
             traits.add("inexact")
     return Traits(traits)
 

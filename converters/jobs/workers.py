@@ -16,6 +16,7 @@ from ..extras import extra
 
 WORKER_BYTES = 512 << 20
 MOST_BY_DEFAULT = 32
+FEW_CORES = 4
 SHORT_COPY_BYTES = 8 << 30
 T = TypeVar("T")
 
@@ -39,6 +40,10 @@ class Workers:
         if self.count:
             return self
         return replace(self, threads=True) if size < SHORT_COPY_BYTES else replace(self, per_core=2)
+
+    def for_waiting(self) -> "Workers":
+        """Where each call has a process of its own do most of the work, threads keep a few cores busy."""
+        return replace(self, threads=True) if not self.count and usable_cpus() <= FEW_CORES else self
 
     def run(self, calls: Sequence[Callable[[], T]], done: Callable[[int, T], None]) -> None:
         """Calls `done` with each call's number and result as it ends. The first error stops the rest."""

@@ -26,6 +26,7 @@ class Hdf5Items(TreeSource):
     suffixes = (".data", *HDF5_SUFFIXES)
     attachments = ("spk_map.json", "lang_map.json", "dictionary*.txt")
     least_task_size = 16 << 20
+    only_waits = True
 
     def claims(self, path: Path) -> bool:
         return super().claims(path) or starts_with(path, HDF5)

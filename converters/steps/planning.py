@@ -128,8 +128,11 @@ def tasks_of(
 
 def suited_workers(workers: Workers, source: Source, inventories: Iterable[Inventory]) -> Workers:
     inputs = [each for inventory in inventories for each in inventory.inputs]
-    copies = source.only_copies and all(each.piece.count is not None for each in inputs)
-    return workers.for_copying(sum(each.size for each in inputs)) if copies else workers
+    pieces = [each.piece for each in inputs]
+    copies = all(piece.count is not None and (source.only_copies or piece.layout.form == "columns") for piece in pieces)
+    if copies:
+        return workers.for_copying(sum(each.size for each in inputs))
+    return workers.for_waiting() if source.only_waits else workers
 
 
 def _input(piece: Piece, own: Stamp, base: Path) -> Input:

@@ -155,7 +155,12 @@ class _Hdf5File:
             for link, kind in links:
                 path = f"{name}/{link.decode()}" if name else link.decode()
                 self._collect(
-                    _follow(node, link, kind, path), address + b"/" + link, path, depth + 1, nodes, attributes
+                    _follow(node, link, kind, path, is_leaf=True),
+                    address + b"/" + link,
+                    path,
+                    depth + 1,
+                    nodes,
+                    attributes,
                 )
         elif isinstance(node, h5d.DatasetID):
             if (in_place := self._in_place(node, name)) is not None:
@@ -213,15 +218,18 @@ def _open(path: Path) -> Any:
     """Without a lock, which another program that has the file open would refuse."""
     try:
         return h5py.File(path, "r", locking=False)
-    except OSError:
-        return h5py.File(path, "r", locking=False, swmr=True)
+    except OSError:  # Newer files also carry a mark while they are open, which a Python file is not checked for.
+        return h5py.File(path.open("rb"), "r")
 
 
-def _follow(parent: Any, link: bytes, kind: int, name: str) -> Any:
+def _follow(parent: Any, link: bytes, kind: int, name: str, is_leaf: bool = False) -> Any:
     if kind != h5l.TYPE_HARD:
         target = parent.links.get_val(link)
         raise ShardsetError(f"{name!r} is a link to {target!r}, which was not followed. Copy the data to its place.")
-    return h5o.open(parent, link)
+    try:
+        return h5d.open(parent, link) if is_leaf else h5g.open(parent, link)  # Quicker than asking what it is.
+    except (KeyError, ValueError):
+        return h5o.open(parent, link)
 
 
 def _prepare(properties: Any, name: str) -> None:

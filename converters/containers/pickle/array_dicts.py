@@ -76,7 +76,7 @@ class ArrayDicts:
         self.recalled: list[int] | None = None
 
     def __call__(self, position: int) -> bool:
-        """Pushes the like dicts from `position` on as one Batch, if there are any."""
+        """Pushes the like dicts from `position` on as one Batch, or a single one as itself, if there are any."""
         u = self.unpickler
         columns, payloads, end = self._dict_at(position)
         if len(dict(columns)) != len(columns) or not columns:
@@ -92,8 +92,9 @@ class ArrayDicts:
         for place, (name, dtype) in enumerate(columns):
             column = payloads[place :: len(columns)]
             values[name] = np.frombuffer(b"".join(column), dtype)
-            lengths[name] = np.fromiter(map(len, column), np.int64, count) // dtype.itemsize
-        u.stack.append(Batch(values, lengths))
+            if count > 1:
+                lengths[name] = np.fromiter(map(len, column), np.int64, count) // dtype.itemsize
+        u.stack.append(Batch(values, lengths) if count > 1 else values)
         u.position, u.slot = end, u.slot + count * slots
         return True
 
