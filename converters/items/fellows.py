@@ -69,7 +69,10 @@ def check_one_reading(datasets: Sequence[Sequence[Piece]], listed: bool) -> None
     """Stops where the rows of some files could be items, but so could the files."""
     apart: dict[object, list[Piece]] = {}
     for pieces in datasets:
-        doubtful = [piece for piece in pieces if _could_be_one_item(piece)]
+        # Numbers that run backwards are no ranges, however much the names look like those of chunks.
+        backwards = any(pair[1] > pair[2] for piece in pieces if (pair := closing_pair(piece.path)))
+        forms = ("columns", "chunk") if backwards else ("columns",)
+        doubtful = [piece for piece in pieces if piece.layout.form in forms and _could_be_one_item(piece)]
         if len(pieces) == 1 and doubtful:
             path, arrays = doubtful[0].path, doubtful[0].shapes.items()
             alike = path.parent, *roles_in(path.name), *((name, dtype, len(shape)) for name, (dtype, shape) in arrays)
@@ -86,7 +89,7 @@ def check_one_reading(datasets: Sequence[Sequence[Piece]], listed: bool) -> None
 def _could_be_one_item(piece: Piece) -> bool:
     stem = stem_of(piece.path)
     is_table = any(dtype == "list" for dtype, _ in piece.shapes.values())
-    return piece.layout.form == "columns" and not (is_table or without_counters(stem) != stem or names_its_rows(piece))
+    return not (is_table or without_counters(stem) != stem or names_its_rows(piece))
 
 
 def _look_like_a_series(pieces: Sequence[Piece]) -> bool:

@@ -12,7 +12,7 @@ from ...format.dtypes import Array, as_dtype
 from ...format.errors import BadValue
 from ...format.write.values import JsonText, encode_json
 from ..batch import Batch, Item, entries
-from ..containers.values import ARRAYS, LISTS, SCALARS, as_json, types_in
+from ..containers.values import LISTS, SCALARS, as_json, types_in
 from .traits import (
     EXACT_INTEGERS,
     HOLLOW,
@@ -105,8 +105,9 @@ class Settler:
 
     def _json(self, name: str, value: Any) -> JsonText:
         try:
-            if type(value) is dict and name not in self.declared and not ARRAYS.isdisjoint(types_in(value)):
-                raise ShardsetError("a dict holds arrays, whose types JSON would lose. Give them fields of their own.")
+            inside = types_in(value) if type(value) in (dict, list, tuple) and name not in self.declared else ()
+            if any(kind is np.ndarray or hasattr(kind, "detach") for kind in inside):
+                raise ShardsetError("it holds arrays, whose types JSON would lose. Give them fields of their own.")
             return JsonText(encode_json(as_json(value)))
         except ShardsetError as error:
             raise BadValue(error.problem, field=name) from None

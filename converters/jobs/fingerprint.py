@@ -10,6 +10,7 @@ import hashlib
 import importlib
 import os
 import pickle
+import re
 import site
 import sys
 import sysconfig
@@ -20,12 +21,13 @@ from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNa
 from typing import Any, NamedTuple
 
 _BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__dataclass_fields__", "__dataclass_params__", "_abc_impl"}
+_LIKE_A_PATH = re.compile(r"/.*\w|.*\w[./]\w+")
 _LONGEST_PATH = 1024
 _MOST_IN_A_FOLDER = 1000
 
 
 class Fingerprint(NamedTuple):
-    """`files` are those that some text in the object names, such as a vocabulary that it will load."""
+    """`files` are those that some text in the object names, such as a vocabulary that it will load, or would."""
 
     digest: str
     files: tuple[str, ...] = ()
@@ -34,7 +36,7 @@ class Fingerprint(NamedTuple):
 def fingerprint(value: Any) -> Fingerprint:
     pickler = _Pickler()
     digest, folders = pickler.digest(value), {Path.cwd(), *pickler.folders}
-    files = {file for text in pickler.texts for folder in folders for file in _files_at(os.path.join(folder, text))}
+    files = {file for text in pickler.texts for folder in folders for file in _files_at(folder, text)}
     variables = sorted((name, os.environ[name]) for name in pickler.texts & os.environ.keys())
     return Fingerprint(digest + digest_of(variables), tuple(sorted(files)))
 
@@ -48,7 +50,7 @@ def file_stamp(path: str | Path) -> list[int]:
     """Changes when the file does."""
     try:
         status = os.stat(path)
-    except OSError:
+    except (OSError, ValueError):
         return []
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
@@ -139,10 +141,9 @@ def _library_folders() -> tuple[str, ...]:
     return sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
 
 
-def _files_at(path: str) -> list[str]:
-    if os.path.isfile(path):
-        return [path]
-    if not os.path.isdir(path) or not os.access(path, os.R_OK):
-        return []
-    files = [entry.path for entry in os.scandir(path) if entry.is_file()]
+def _files_at(folder: Path, text: str) -> list[str]:
+    path = os.path.join(folder, text)
+    if not os.path.isdir(path):
+        return [path] if os.path.isfile(path) or _LIKE_A_PATH.fullmatch(text) else []
+    files = [entry.path for entry in os.scandir(path) if entry.is_file()] if os.access(path, os.R_OK) else []
     return files if len(files) <= _MOST_IN_A_FOLDER else [path]

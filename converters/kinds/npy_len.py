@@ -129,7 +129,8 @@ class NpyLen(TreeSource):
         found = [other for other in self.companions(path) if other.exists()]
         if not found:
             raise ShardsetError(
-                f"there is no {path.stem}.len beside it. For arrays without lengths, pass --from arrays.", path
+                f"there is no {path.stem}.len beside it. For arrays without lengths, pass --from arrays or --from array-files.",
+                path,
             )
         if len(found) > 1:
             raise ShardsetError(f"both {found[0].name} and {found[1].name} lie beside it. Move one away.", path)

@@ -19,7 +19,7 @@ _LITTER = re.compile(
     r"|__pycache__|_SUCCESS|\..*\.crc",
     re.DOTALL,
 )
-# These often lie beside other data, as its statistics or its list of files. They are detected only on their own.
+# These often lie beside other data, as its statistics or its list of files. They yield to a larger kind.
 _OFTEN_BESIDE = re.compile(r".*\.(npz|jsonl?|ndjson)(\.\w+)?", re.DOTALL)
 
 
@@ -66,7 +66,7 @@ def find(scope: Scope, sources: Sequence[Source], named: bool) -> Found:
     claims = _claims(unattached, sources) or _claims(visible, sources)  # --attach '*' means all the rest.
     if not claims and named and unattached and not scope.folders:
         claims = [(sources[-1], unattached)]
-    claims = [claim for claim in claims if not all(_OFTEN_BESIDE.fullmatch(path.name) for path in claim[1])] or claims
+    claims = _without_bystanders(claims) if len(claims) > 1 else claims
     if len(claims) != 1:
         raise _undetected(scope.roots, visible, sources, claims)
     source, files = claims[0]
@@ -101,6 +101,12 @@ def _claims(files: list[Path], sources: Sequence[Source]) -> list[tuple[Source, 
             taken = companions.union(claimed)
             files = [path for path in files if path not in taken]
     return claims
+
+
+def _without_bystanders(claims: list[tuple[Source, list[Path]]]) -> list[tuple[Source, list[Path]]]:
+    sizes = [sum(path.stat().st_size for path in files) for _, files in claims]
+    main = [claim for claim in claims if not all(_OFTEN_BESIDE.fullmatch(path.name) for path in claim[1])]
+    return main if claims[sizes.index(max(sizes))] in main else claims
 
 
 def _is_claimed(source: Source, path: Path) -> bool:

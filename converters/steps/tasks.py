@@ -44,9 +44,8 @@ class ConversionTask:
         return digest_of((RULES, self.fingerprint.digest, self.inputs, options, self.traits))[:32]
 
     def accepts(self, result: Store) -> bool:
-        watched = {path: file_stamp(path) for path in self.fingerprint.files}
-        known = result.metadata["watched"]
-        return all(known.get(ascii(path), []) in (None, now) for path, now in watched.items())
+        then, now = result.metadata["watched"], {ascii(file): file_stamp(file) for file in self.fingerprint.files}
+        return all(then.get(file, []) in (None, now.get(file, [])) for file in then.keys() | now.keys())
 
     def write(self, path: Path) -> None:
         """The metadata lists the fields that were met, before any were left out or renamed, and their traits."""

@@ -63,3 +63,19 @@ def test_a_dataset_is_no_source_and_its_parent_no_destination(shardset, old):
     assert shardset("convert", "old", "-o", "data/a")[0] == 0
     assert "dataset already" in shardset("convert", "data", "-o", "again")[1]
     assert "holds the dataset a" in shardset("convert", "old", "-o", "data")[1]
+
+
+def test_files_beside_the_data_must_be_attached_or_ignored(shardset, old):
+    pkl_segment(old, {"a": np.ones(1)})
+    for name in ("a.yaml", "b.log", ".env"):
+        (old / name).touch()
+    code, output = shardset("convert", "old", "-o", "new", "--attach", "*.yaml", "--ignore", "*.log")
+    assert code == 0 and "Set aside by --ignore:\n  old/b.log\n\nNot converted:\n  old/.env\nverify fails" in output
+    assert list(Store("new").attachments) == ["a.yaml"]
+    assert (shardset("verify", "new")[0], shardset("verify", "new", "--ignore", ".env")[0]) == (1, 0)
+
+
+def test_the_summary_says_once_how_to_join_what_stays_apart(shardset, old):
+    for name in ("a", "b"):
+        np.save(old / name, np.ones((2, 2)))
+    assert shardset("convert", "old", "-o", "new")[1].count("list those files") == 1

@@ -1,9 +1,13 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
+import torch
 from support.legacy_files import hdf5_items, npy_len, pkl_segment, zst_pickle
 
-from shardset.converters import convert, verify
-from shardset.format import ShardsetError, Store, merge
+from shardset.converters import Source, convert, verify
+from shardset.format import ShardsetError, Store, UsageError, Writer, merge
 
 
 def test_a_flipped_bit_in_any_shard_is_found(old, new, kind):
@@ -107,3 +111,81 @@ def test_a_merged_dataset_has_no_sources(old, new):
     merge([new / "train", new / "valid"], new / "all")
     with pytest.raises(ShardsetError, match="not the result of one conversion"):
         verify(new / "all")
+
+
+@pytest.mark.parametrize("name", ["notes.txt", ".env", ".git/config", "deep/.hidden/a_1.pkl", "it's [1].txt"])
+def test_a_file_in_no_dataset_fails_until_it_is_ignored_or_attached(old, new, name):
+    pkl_segment(old, np.arange(3))
+    (old / ".DS_Store").touch()
+    (old / name).parent.mkdir(parents=True, exist_ok=True)
+    (old / name).write_text("secret")
+    assert convert(old, new).skipped == [old / name] and not Store(new).attachments
+    with pytest.raises(ShardsetError, match=r"is in no dataset.*--attach .*--ignore ") as caught:
+        verify(new)
+    assert caught.value.path == old / name
+    assert verify(new, ignore=name).ignored == verify(new, ignore="*").ignored == [old / name]
+    convert(old, new, ignore=[name.partition("/")[0]], overwrite=True)
+    assert verify(new).skipped == []
+    convert(old, new, attach=[name], overwrite=True)
+    assert verify(new).skipped == [] and Store(new).attachments[name].read_text() == "secret"
+    (old / name).write_text("other")
+    with pytest.raises(ShardsetError, match="its copy"):
+        verify(new)
+
+
+def test_a_wildcard_attaches_neither_data_nor_hidden_files(old, new):
+    pkl_segment(old, np.arange(3))
+    for name in ("notes.txt", ".env"):
+        (old / name).touch()
+    assert convert(old, new, attach="*").skipped == [old / ".env"]
+    assert list(Store(new).attachments) == ["notes.txt"]
+    with pytest.raises(UsageError, match=r"--attach: no file .* matches '\*.yml'"):
+        convert(old, new, attach="*.yml", overwrite=True)
+
+
+def test_an_ignored_file_is_not_converted_and_a_later_one_can_be_ignored(old, new):
+    for number in range(2):
+        pkl_segment(old, np.arange(3), number)
+    assert convert(old, new, ignore="*_1.pkl").datasets[0].files == ["tokens_0.pkl"]
+    pkl_segment(old, np.arange(3), 2)
+    assert verify(new, ignore="*_2.pkl").datasets[0].items == 1
+
+
+def test_one_of_several_datasets_needs_the_others_to_exist(old, new):
+    for split in ("train", "valid"):
+        hdf5_items(old, items(), split)
+    convert(old, new)
+    assert verify(new / "train").unselected == ["valid"]
+    shutil.rmtree(new / "valid")
+    with pytest.raises(ShardsetError, match="lacks the dataset 'valid'"):
+        verify(new / "train")
+
+
+def test_a_source_of_the_users_own_is_asked_for_by_name(old, new):
+    class Words(Source):
+        suffixes = (".txt",)
+
+        def read(self, piece):
+            yield {"word": piece.path.read_text(), "about": {"score": float("nan")}}
+
+    (old / "a.txt").write_text("one")
+    convert(old, new, kind=Words())
+    with pytest.raises(UsageError, match=r"kind=Words\("):
+        verify(new)
+    assert verify(new, kind=Words()).datasets[0].items == 1
+
+
+def test_a_dataset_that_the_release_flattened_says_so(old, new):
+    torch.save([{"image": torch.ones(2, 3, 4)}], old / "a.pt")
+    with Writer(new, metadata={"conversion": {"kind": "pt-chunks", "sources": ["../old"], "dataset": "a"}}) as writer:
+        writer.part("a.pt")
+        writer.add({"image": torch.ones(6, 4)})
+    with pytest.raises(ShardsetError, match=r"shape \[2, 3, 4\].* Release 0.1.0 .* since changed"):
+        verify(new)
+
+
+def test_a_changed_number_is_not_blamed_on_the_release(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "frozen/0.1.0", copy := tmp_path / "copy")
+    np.save(path := copy / "sources/npy-len/0_2.npy", np.load(path) + 1)
+    with pytest.raises(ShardsetError, match=r"the dataset [-0-9.e]+\.$"):
+        verify(copy / "datasets/npy-len")

@@ -121,6 +121,17 @@ def test_an_item_that_is_not_a_dict_is_refused(tmp_path):
         out.add(np.zeros(3))
 
 
+@pytest.mark.parametrize("values", [[None, "é", "", None], [b"\0", None, b""], ["", ""]])
+@pytest.mark.parametrize("declared", [False, True])
+def test_extend_takes_lists_of_strings_as_add_would(tmp_path, values, declared):
+    fields = {"x": "json"} if declared and str in map(type, values) else None
+    with Writer(tmp_path / "a", fields=fields) as out:
+        out.extend({"x": values})
+        out.extend({"x": values})
+    added = write(tmp_path / "b", [{"x": value} for value in values * 2], fields=fields)
+    assert Store(tmp_path / "a").manifest == added.manifest
+
+
 def test_a_value_is_copied_before_the_caller_reuses_its_buffer(tmp_path):
     buffer = np.zeros(3)
     with Writer(tmp_path) as out:

@@ -36,7 +36,7 @@ _NUMBER = re.compile(rb"0|[1-9][0-9]{0,17}")
 
 def serve() -> None:
     """Answers the calls of `process.call` until there are no more."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C then frees a thread that waits for an answer.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A filter plugin may print.
     calls = os.fdopen(0, "rb")

@@ -1,6 +1,9 @@
 """The unpickler agrees with the standard one on data, and refuses everything else."""
 
+import array
 import collections
+import datetime
+import decimal
 import os
 import pickle
 import pickletools
@@ -12,7 +15,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support.conversions import converted, refused
+from support.conversions import assert_items, converted, refused
 
 from shardset.converters.containers.pickle.standins import NAMES
 from shardset.converters.containers.pickle.unpickler import Unpickler
@@ -39,7 +42,7 @@ def comparable(value):
 
 
 @settings(derandomize=True, deadline=None, max_examples=200, database=None)
-@given(VALUES, st.integers(2, 5), st.booleans())
+@given(VALUES, st.integers(0, 5), st.booleans())
 def test_agrees_with_the_standard_unpickler(value, protocol, optimized):
     data = pickle.dumps([value, value], protocol)
     data = pickletools.optimize(data) if optimized else data
@@ -49,6 +52,42 @@ def test_agrees_with_the_standard_unpickler(value, protocol, optimized):
 def test_ordered_and_default_dicts_are_dicts():
     data = pickle.dumps([collections.OrderedDict(a=1), collections.defaultdict(list, b=[2]), torch.Size([3])])
     assert Unpickler(memoryview(data), NAMES).load() == [{"a": 1}, {"b": [2]}, (3,)]
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_pythons_own_containers_keys_and_times(old, new, protocol):
+    pairs = {
+        "set": ({7}, [7]),
+        "frozen": (frozenset("a"), ["a"]),
+        "deque": (collections.deque([1.5], 3), [1.5]),
+        "range": (range(1, 3), [1, 2]),
+        "bytes": (bytearray(b"\xff"), b"\xff"),
+        "array": (array.array("h", [1, -2]), np.int16([1, -2])),
+        "when": (datetime.datetime(2020, 1, 2, 3, tzinfo=datetime.timezone.utc), "2020-01-02 03:00:00+00:00"),
+        "price": (decimal.Decimal("1.50"), "1.50"),
+        "wait": (np.timedelta64(5, "ms"), "5ms"),
+        "days": (np.array(["12000-01-01"], "M8[D]"), ["12000-01-01"]),
+        "halves": ([np.float16(1), np.float16(2)], np.float16([1, 2])),
+    }
+    keyed = {"k": {(1, "a"): 1, None: 2, b"b": 3, 0.5: 4}, "c": collections.Counter("xx"), "r": np.ones(2, "i2,f4")}
+    (old / "a.pkl").write_bytes(pickle.dumps([{key: given for key, (given, _) in pairs.items()} | keyed], protocol))
+    expected = {key: stored for key, (_, stored) in pairs.items()} | {
+        "r/f0": np.ones(2, "i2"),
+        "r/f1": np.ones(2, "f4"),
+    }
+    assert_items(converted(old, new), [expected | {"k/(1, 'a')": 1, "k/None": 2, "k/b": 3, "k/0.5": 4, "c/x": 2}])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"(lp0\n(dp1\nS'text'\np2\nS'caf\\xc3\\xa9'\np3\nsS'raw'\nS'\\xff'\nsS'n'\nL5L\nsa.",
+        b"\x80\x02]q\x00}q\x01(U\x04textU\x05caf\xc3\xa9U\x03rawU\x01\xffU\x01nK\x05ua.",
+    ],
+)
+def test_python_2_strings_are_text_where_they_can_be(old, new, data):
+    (old / "a.pkl").write_bytes(data)
+    assert_items(converted(old, new), [{"text": "café", "raw": b"\xff", "n": 5}])
 
 
 class Calls:
@@ -88,9 +127,9 @@ def test_an_empty_list_whose_memo_index_looks_like_appends(old, new):
 
 @pytest.mark.parametrize("name", ["a.pkl", "a.npy"])
 def test_object_arrays_are_refused(old, new, name):
-    array = np.array([Calls(os.mkdir, str(old / "ran"))])
+    objects = np.array([Calls(os.mkdir, str(old / "ran"))])
     with (old / name).open("wb") as file:
-        pickle.dump(array, file) if name == "a.pkl" else np.save(file, array)
+        pickle.dump(objects, file) if name == "a.pkl" else np.save(file, objects)
     refused(old, new, "Python objects")
     assert not (old / "ran").exists()
 
@@ -114,7 +153,7 @@ def view(offset, shape, strides, count=4):
         (pickle.dumps(nested(20, 9)), "more than 1,000,000 entries"),
         (pickle.dumps(nested(20, 9, lambda values: dict(enumerate(values)))), "more than 4,096 fields"),
         (b"\x80\x04}\x94\x8c\x01ah\x00s.", "contain themselves"),
-        (b"\x80\x04})" + b"\x85" * 100_000 + b"Ns.", "key of type tuple"),
+        (b"\x80\x04})" + b"\x85" * 100_000 + b"Ns.", "nested more than 32 deep"),
         (b"\x80\x02](Ne\x85qe.", "ends as something else"),
         (pickle.dumps({1: 0, "1": 0}), "two keys with the same name"),
         (pickle.dumps({"a/b": 0, "a": {"b": 0}}), "both become the field 'a/b'"),
@@ -129,7 +168,7 @@ def view(offset, shape, strides, count=4):
         (pickle.dumps(Calls(np.zeros(1).__reduce_ex__(5)[0], bytes(8), "O", (1,), "C")), "damaged"),
         (pickle.dumps({"a": Calls(np.ndarray, (1,), "O", bytes(8))}), "damaged"),
         (pickle.dumps({"a": np.dtype}), "type function"),
-        (zstandard.compress(bytes(70 << 20)), "past the limit"),
+        (pickle.dumps({"a": range(10**12)}), "past the limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

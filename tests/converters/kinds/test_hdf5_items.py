@@ -1,6 +1,7 @@
 import pickle
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 from support.conversions import assert_items, converted, refused
@@ -95,6 +96,62 @@ def test_a_damaged_heap_of_strings_does_not_hang(old, new, place):
     refused(old, new, "item 0: the text of 'text' is damaged")
 
 
+def test_a_file_that_hangs_libhdf5_is_named(old, new, monkeypatch):
+    with h5py.File(path := hdf5_items(old, [{"a": 1}]), "a") as file:
+        file.attrs["note"] = "la" * 20
+    data = bytearray(path.read_bytes())
+    data[data.index(b"GCOL") + 24] ^= 0x40
+    path.write_bytes(data)
+    monkeypatch.setenv("SHARDSET_MAX_HDF5_SECONDS", "1")
+    refused(old, new, "train.data: libhdf5 hung on it", workers=1)
+    hdf5_items(old, [{"a": 1}])
+    assert_items(converted(old, new), [{"a": 1}])
+
+
+def test_an_attribute_and_a_sidecar_key_of_one_name_are_both_kept(old, new):
+    with h5py.File(hdf5_items(old, [{"a": 1}], meta={"version": 2, "lengths": [5]}), "a") as file:
+        file.attrs["version"] = 7
+    with (old / "train.lengths").open("wb") as file:
+        np.save(file, [6])
+    store = converted(old, new)
+    assert store.parts[0].metadata == {"version": 2, "@version": 7}
+    assert_items(store, [{"a": 1, "meta/lengths": 5, "meta/lengths.lengths": 6}])
+
+
+def test_columns_of_enums_records_text_and_uneven_rows(old, new):
+    with h5py.File(old / "a.h5", "w") as file:
+        file.create_dataset("pet", data=[1, 0], dtype=h5py.enum_dtype({"cat": 0, "dog": 1}, basetype="i1"))
+        file.create_dataset("ids", (2,), h5py.vlen_dtype("i4"))[0] = [1, 2]
+        file.update({"name": ["é", ""], "box": np.array([(1, b"a"), (2, b"b")], "i2,S1"), "rate": 8, "all": ["x"]})
+        file["ids"].attrs["unit"] = "token"
+    store = converted(old, new)
+    first = {"pet": np.int8(1), "ids": np.int32([1, 2]), "name": "é", "box/f0": np.int16(1), "box/f1": "a"}
+    second = {"pet": np.int8(0), "ids": np.int32([]), "name": "", "box/f0": np.int16(2), "box/f1": "b"}
+    assert_items(store, [first, second])
+    described = {"values": {"rate": 8, "all": ["x"]}, "ids@unit": "token", "pet@enum": {"cat": 0, "dog": 1}}
+    assert store.parts[0].metadata == described
+
+
+@pytest.mark.parametrize("chunk_rows", [1000, 50_000])
+def test_long_compressed_columns_are_read_in_slabs(old, new, chunk_rows):
+    x = np.arange(5_000_000.0).reshape(-1, 100) % 997
+    with h5py.File(old / "a.h5", "w") as file:
+        file.create_dataset("x", data=x, chunks=(chunk_rows, 10), **hdf5plugin.Blosc())
+        file["name"] = list(map(str, range(len(x))))
+    store = converted(old, new, task_size=(old / "a.h5").stat().st_size // 2)
+    assert np.array_equal(store.rows("x"), x.ravel()) and store[-1]["name"] == "49999"
+
+
+@pytest.mark.parametrize(("version", "swmr"), [("earliest", False), ("latest", False), ("latest", True)])
+def test_a_file_that_is_open_for_writing(old, new, version, swmr):
+    with h5py.File(old / "a.h5", "w", libver=version) as file:
+        file["x"] = np.eye(2)
+        file.flush()
+        if swmr:
+            file.swmr_mode = True
+        assert_items(converted(old, new), [{"x": row} for row in np.eye(2)])
+
+
 def add_virtual(file, other):
     layout = h5py.VirtualLayout((3,), "i8")
     layout[:] = h5py.VirtualSource(other, "0/a", (3,))
@@ -114,7 +171,7 @@ def add_virtual(file, other):
         (lambda file, other: file.create_group(str(10**12)), "an index up to item 1,000,000,000,000"),
         (lambda file, other: file.create_group("007"), "top level holds '007'"),
         (lambda file, other: file.update({"1": np.arange(3)}), "'1' is not a group"),
-        (lambda file, other: file.update({"0/b": np.zeros(2, "i4,f4")}), "only numbers and text"),
+        (lambda file, other: file.update({"0/b": file["0/a"].ref}), "only numbers, text and records"),
     ],
 )
 def test_links_to_other_files_and_foreign_layouts_are_refused(old, new, change, message):

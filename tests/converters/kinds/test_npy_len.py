@@ -85,3 +85,42 @@ def test_half_a_pair_is_an_error(old, new, suffix):
     npy_len(old, UTTERANCES, 0, 2)
     npy_len(old, UTTERANCES, 1, 2).with_suffix(suffix).unlink()
     refused(old, new, f"there is no 1_2{suffix} beside it")
+
+
+AUDIO = "/corpus\na.flac\t1600\nb c.flac\t0\nd.flac\t2240\ne.flac\t1600\n"
+
+
+def write_fairseq(old, labels):
+    npy_len(old, UTTERANCES, 0, 2, "train")
+    npy_len(old, UTTERANCES[:1], 1, 2, "train")
+    for name, text in {"train.tsv": AUDIO, **labels}.items():
+        (old / name).write_bytes(text.encode())
+
+
+@pytest.mark.parametrize("task_size", [None, 100])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"train.km": "1 2\n\n3\n4\n"},
+        {"train.km": "\ufeff1 2 \r\n\r\n3\r\n4\r\n\r\n", "train.tsv": AUDIO.replace("\n", "\r\n") + "\r\n"},
+        {"train_0_2.km": "1 2\n\n3\n", "train_1_2.km": "4"},
+    ],
+)
+def test_fairseqs_lists_become_fields(old, new, labels, task_size):
+    write_fairseq(old, labels)
+    store = converted(old, new, task_size=task_size, workers=1)
+    rows = zip(
+        [*UTTERANCES, UTTERANCES[0]], ["a", "b c", "d", "e"], [1600, 0, 2240, 1600], [[1, 2], [], [3], [4]], strict=True
+    )
+    assert_items(store, [{"features": x, "path": f"{a}.flac", "samples": n, "km": np.int64(k)} for x, a, n, k in rows])
+    assert store.parts[1].metadata == {"root": "/corpus"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("1\n2\n", "it has 2 utterances, but the features beside it have 4"), ("1\n2\nx\n4", "line 3")],
+)
+def test_labels_that_do_not_fit_are_refused_unless_ignored(old, new, text, message):
+    write_fairseq(old, {"train.km": text})
+    refused(old, new, f"train.km: {message}")
+    assert list(converted(old, new, ignore="*.km").fields) == ["features", "path", "samples"]

@@ -1,11 +1,8 @@
-"""raw-tokens, megatron, arrays and arrow, and a source of the user's own."""
+"""raw-tokens, megatron and arrays, and a source of the user's own."""
 
-import datetime
 import struct
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import safetensors.torch
 import torch
@@ -38,6 +35,43 @@ def test_raw_tokens_after_a_header_and_split(old, new):
     refused(old, new, "header says 100 tokens", dtype="uint32")
     documents = TOKENS[:10], np.roll(TOKENS, -10), TOKENS[10:]
     assert_items(converted(old, new, dtype="uint16", split_after=50_009), [{"sequence": x} for x in documents])
+
+
+@pytest.mark.parametrize(
+    "header",
+    [struct.pack("<3i", 20240520, 1, 100).ljust(1024, b"\0"), struct.pack("<7sQBQ", b"LITPKDS", 1, 8, 100), "npy"],
+    ids=["llm.c", "lit-gpt", "npy"],
+)
+def test_a_header_outranks_the_dtype(old, new, header):
+    with (old / "a.bin").open("wb") as file:
+        np.save(file, TOKENS) if header == "npy" else file.write(header + TOKENS.tobytes())
+    refused(old, new, "a.bin: its header says 100 tokens of uint16, not int16", dtype="int16")
+    for dtype in (None, "uint16"):
+        assert_items(converted(old, new, dtype=dtype, overwrite=True), [{"sequence": TOKENS}])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: torch.save(torch.arange(4), path),
+        lambda path: safetensors.torch.save_file({"a": torch.arange(4)}, path),
+        lambda path: path.write_bytes(struct.pack("<3I4H", 1, 12, 20, 1, 2, 3, 4)),
+        lambda path: path.write_bytes(struct.pack("<2i", 20240326, 3) + bytes(1016)),
+    ],
+    ids=["torch", "safetensors", "table of samples", "weights"],
+)
+def test_another_container_is_never_tokens(old, new, write):
+    write(old / "a.bin")
+    refused(old, new, "a.bin: it (is|starts with) ", dtype="uint8")
+
+
+def test_fairseqs_index_and_its_own_types(old, new):
+    (old / "a.idx").write_bytes(struct.pack("<9sQBQ2i2q", b"MMIDIDX", 1, 9, 2, 1, 2, 0, 4))
+    np.uint32([70_000, 5, 2]).tofile(old / "a.bin")
+    for kind in (None, "raw-tokens"):
+        refused(old, new, "a.bin: its .idx says uint32, not uint16", dtype="uint16", kind=kind)
+    expected = [{"sequence": np.uint32([70_000])}, {"sequence": np.uint32([5, 2])}]
+    assert_items(converted(old, new, dtype="uint32"), expected)
 
 
 def write_megatron(folder, sequences, documents, modes=b""):
@@ -98,67 +132,6 @@ def test_safetensors_arrays(old, new, tasks):
     assert store.parts[0].metadata == {"model": "m"}
     path.write_bytes(path.read_bytes()[:-1])
     refused(old, new.with_name("cut"), "a.safetensors: it is damaged or cut short")
-
-
-ROWS = [
-    {
-        "ids": [1, 2],
-        "text": "é",
-        "tags": ["a"],
-        "info": {"n": 1},
-        "mel": [[1.0, 2.0]],
-        "day": datetime.date(2024, 1, 2),
-    },
-    {"ids": [], "text": None, "tags": [], "info": None, "mel": [[3.0], [4.0]], "day": None},
-    {"ids": None, "text": "", "tags": ["b", "c"], "info": {"n": 3}, "mel": [[5.0]], "day": None},
-]
-ROW_ITEMS = [
-    {"ids": [1, 2], "text": "é", "tags": ["a"], "info/n": 1, "mel": [[1.0, 2.0]], "day": "2024-01-02"},
-    {"ids": np.int64([]), "tags": [], "mel": [[3.0], [4.0]]},
-    {"text": "", "tags": ["b", "c"], "info/n": 3, "mel": [[5.0]]},
-]
-
-
-def write_stream(path, table):
-    path.parent.mkdir(exist_ok=True)
-    with pa.ipc.new_stream(str(path), table.schema) as writer:
-        writer.write_table(table, max_chunksize=2)
-
-
-@pytest.mark.parametrize("task_size", [None, 1000])
-@pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
-def test_arrow_columns(old, new, suffix, task_size):
-    table, path = pa.Table.from_pylist(ROWS * 3), old / f"train{suffix}"
-    pq.write_table(table, path, row_group_size=4) if suffix == ".parquet" else write_stream(path, table)
-    assert_items(converted(old, new, task_size=task_size, workers=1), ROW_ITEMS * 3)
-
-
-def test_arrow_keeps_narrow_types_and_tensors(old, new):
-    cube = np.arange(12, dtype=np.float32).reshape(3, 2, 2)
-    ids = pa.array([[1], [], [2, 3]], pa.large_list(pa.int16()))
-    pq.write_table(pa.table({"t": pa.FixedShapeTensorArray.from_numpy_ndarray(cube), "ids": ids}), old / "a.parquet")
-    assert_items(
-        converted(old, new), [{"t": t, "ids": np.int16(x)} for t, x in zip(cube, ids.to_pylist(), strict=True)]
-    )
-
-
-def test_a_save_to_disk_folder(old, new):
-    table = pa.table({"n": [1, 2, 3]})
-    for name in (
-        "train/data-00000-of-00002",
-        "train/data-00001-of-00002",
-        "train/cache-1f",
-        "test/data-00000-of-00001",
-    ):
-        write_stream(old / f"{name}.arrow", table)
-    report = convert(old, new)
-    assert {each.name: each.items for each in report.datasets} == {"test": 3, "train": 6}
-    assert report.skipped == [old / "train/cache-1f.arrow"]
-    last = old / "train/data-00001-of-00002.arrow"
-    last.write_bytes(last.read_bytes()[:-8])
-    refused(old, new.with_name("cut"), "00002.arrow: the Arrow stream is cut short")
-    last.unlink()
-    refused(old, new.with_name("cut"), "rank 1 of 2 is missing")
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -22,7 +22,7 @@ def pairs(count, seed=0, longest=40):
     return [dict(zip(("src", "tgt", "label"), arrays, strict=False)) for _ in range(count)]
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("protocol", [0, 2, 3, 4, 5])
 def test_buckets_become_parts_in_numeric_order(old, new, protocol):
     zst_pickle(old, pairs(5, 2), (16, 32), (0, 16), 0, protocol)
     zst_pickle(old, pairs(3, 1), (8, 16), (0, 16), 10, protocol)
@@ -34,14 +34,15 @@ def test_buckets_become_parts_in_numeric_order(old, new, protocol):
     assert store.attachments["buckets_meta.json"].read_text() == "{}"
 
 
-def test_long_lists_with_shared_and_irregular_entries(old, new):
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_long_lists_with_shared_and_irregular_entries(old, new, protocol):
     """Worker processes return their own copies of keys and dtypes, which the pickle then recalls by long index."""
     items = [item for seed in range(4) for item in pickle.loads(pickle.dumps(pairs(900, seed, 20 + 100 * seed)))]
     items[2500]["extra"] = "text"
     items[2600] = {"src": np.zeros(40_000, np.int16)}
     items[3000]["tgt"] = items[2000]["src"]
     items += [items[1500], items[3333]]
-    zst_pickle(old, items)
+    zst_pickle(old, items, protocol=protocol)
     assert_items(converted(old, new), items)
 
 
@@ -52,6 +53,7 @@ def test_long_lists_with_shared_and_irregular_entries(old, new):
         (".zst", zstandard.compress),
         (".pkl", bytes),
         (".pkl.zst", lambda data: zstandard.compress(data[:99]) + zstandard.compress(data[99:])),
+        (".pkl", lambda data: b"P*M\x18\4\0\0\0size" + zstandard.compress(data)),  # as pzstd starts a file
     ],
 )
 def test_older_and_recompressed_files(old, new, suffix, compress):
@@ -73,7 +75,7 @@ def test_integer_types_widen(old, new):
 
 
 @pytest.mark.parametrize("task_size", [None, 200])
-@pytest.mark.parametrize("protocol", [2, 4, 5])
+@pytest.mark.parametrize("protocol", [1, 2, 4, 5])
 def test_a_segment_is_an_item(old, new, protocol, task_size):
     segments = [{"chosen": TOKENS[n:] + n, "rejected": TOKENS[: n // 2], "mask": TOKENS[n:] > 4} for n in (0, 2, 10)]
     for number, segment in zip((0, 2, 10), segments, strict=True):
@@ -103,11 +105,13 @@ def test_a_key_missing_from_one_file_is_absent_there(old, new):
         ([TOKENS, TOKENS[:3]], [{"sequence": TOKENS}, {"sequence": TOKENS[:3]}]),
         ((TOKENS, TOKENS[:3]), [{"0": TOKENS, "1": TOKENS[:3]}]),
         ({"a": [TOKENS, TOKENS[:3]]}, [{"a": TOKENS}, {"a": TOKENS[:3]}]),
-        ({"a": [{"x": TOKENS}, 5]}, [{"a/0/x": TOKENS, "a/1": 5}]),
+        ({"a": [{"x": TOKENS}, 5]}, [{"a/x": TOKENS}, {"a": 5}]),
+        ([{"a": [{"x": TOKENS}, 5]}], [{"a/0/x": TOKENS, "a/1": 5}]),
+        ({"sequence": [1, 2], "mask": [True, False]}, [{"sequence": [1, 2], "mask": [True, False]}]),
         (list(range(2500)), [{"sequence": np.arange(2500)}]),
         ([[1, 2], [3]], [{"sequence": [1, 2]}, {"sequence": [3]}]),
         ({"a": {7: TOKENS}, "n": 2, "s": np.str_("é"), "b": b"\0"}, [{"a/7": TOKENS, "n": 2, "s": "é", "b": b"\0"}]),
-        (np.asfortranarray(np.eye(2, 3, dtype=">f4")), [{"sequence": np.eye(2, 3, dtype="f4")}]),
+        (np.asfortranarray(np.eye(2, 3, dtype=">f4")), [{"sequence": row} for row in np.eye(2, 3, dtype="f4")]),
     ],
 )
 def test_other_contents_convert_by_their_natural_meaning(old, new, value, items):

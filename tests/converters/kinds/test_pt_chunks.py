@@ -106,9 +106,9 @@ def test_a_single_number_is_a_counter_only_after_a_word_for_one(old, new):
 def test_one_tensor_in_a_dict_keeps_the_rest_as_metadata(old, new):
     torch.save({"hidden": CUBE, "on": CUBE.device, "prompts": ["a"], "loss": torch.tensor(torch.nan)}, old / "a.pt")
     store = converted(old, new)
-    assert_items(store, prompts(CUBE))
+    assert_items(store, [{"hidden": entry} for entry in CUBE])
     values = {"on": "cpu", "prompts": ["a"], "loss": "NaN"}
-    assert store.parts[0].metadata == {"shape": [4, 5, 6], "key": "hidden", "values": values}
+    assert store.parts[0].metadata == {"values": values}
 
 
 def test_tensors_that_line_up_are_fields(old, new):
@@ -123,8 +123,47 @@ def test_tensors_that_do_not_line_up_name_the_option(old, new):
 
 
 def test_a_list_is_items(old, new):
-    torch.save([CUBE[0, :2], CUBE[1], CUBE[2:]], old / "a.pt")
-    assert_items(converted(old, new), [{"activations": x.reshape(-1, 6)} for x in (CUBE[0, :2], CUBE[1], CUBE[2:])])
+    torch.save([CUBE[:1, :2], CUBE[2:]], old / "a.pt")
+    assert_items(converted(old, new), [{"activations": x} for x in (CUBE[:1, :2], CUBE[2:])])
+
+
+def test_only_a_chunk_becomes_rows_of_vectors(old, new):
+    images = CUBE.reshape(2, 2, 5, 6)
+    torch.save(images, old / "images.pt")
+    assert_items(converted(old, new), [{"activations": image} for image in images])
+
+
+def test_a_vector_of_integers_is_a_stream(old, new):
+    torch.save(torch.tensor([5, 0, 6, 7, 0]), old / "train.pt")
+    assert_items(converted(old, new, split_after=0), [{"sequence": [5, 0]}, {"sequence": [6, 7, 0]}])
+
+
+def test_attributes_of_tensors_are_kept(old, new):
+    tensor, parameter = CUBE.clone(), torch.nn.Parameter(CUBE)
+    tensor.layer, parameter.role = 3, "key"
+    pt_chunk(old, tensor)
+    torch.save([{"x": tensor, "p": parameter}], old / "list.pt")
+    convert(old, new)
+    verify(new)
+    assert Store(new / "layers.1").parts[0].metadata == {"shape": [4, 5, 6], "layer": 3}
+    assert_items(Store(new / "list"), [{"x": CUBE, "x@layer": 3, "p": CUBE, "p@role": "key"}])
+
+
+@pytest.mark.parametrize(
+    ("ranges", "note"),
+    [
+        ([(0, 3), (4, 7)], None),
+        ([(0, 4), (4, 8)], None),
+        ([(0, 3), (8, 11)], "no file holds 4 to 7"),
+        ([(4, 8), (12, 16)], "no file holds 0 to 3, 8 to 11"),
+        ([(0, 3), (3, 6)], "several files hold 3 to 3"),
+    ],
+)
+def test_gaps_and_overlaps_in_ranges_are_named(old, new, ranges, note):
+    for first, last in ranges:
+        pt_chunk(old, CUBE, first=first, last=last)
+    notes = convert(old, new).datasets[0].notes
+    assert notes == [] if note is None else note in notes[0]
 
 
 @pytest.mark.parametrize("task_size", [None, 1000])

@@ -1,0 +1,115 @@
+"""What an item is, what kind a field has, and the limits on both."""
+
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+import zstandard
+from support.conversions import assert_items, converted, refused
+
+from shardset.converters import Source
+
+X, Y = np.arange(3.0), np.arange(3)
+
+
+def dump(path, value):
+    path.write_bytes(pickle.dumps(value))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda old, columns: np.savez(old / "a", **columns),
+        lambda old, columns: safetensors.numpy.save_file(columns, old / "a.safetensors"),
+        lambda old, columns: torch.save({k: torch.tensor(v) for k, v in columns.items()}, old / "a.pt"),
+        lambda old, columns: dump(old / "a.pkl", columns),
+        lambda old, columns: dump(old / "a.pkl", {name: column.tolist() for name, column in columns.items()}),
+    ],
+    ids=["npz", "safetensors", "torch", "pickle", "lists"],
+)
+def test_vectors_of_one_length_are_columns_unless_documents_are_asked_for(old, new, write):
+    write(old, {"x": X, "y": Y})
+    assert_items(converted(old, new), [{"x": x, "y": y} for x, y in zip(X, Y, strict=True)])
+    documents = [{"x": X[:2], "y": Y[:2]}, {"x": X[2:], "y": Y[2:]}]
+    assert_items(converted(old, new, split_after=1, overwrite=True), documents)
+
+
+def test_columns_of_several_lengths_need_a_choice(old, new):
+    np.savez(old / "a", x_train=np.ones((3, 2)), y_train=Y, x_test=np.ones((1, 2)), classes=["cat", "dog"])
+    refused(old, new, "'x_train': 3, 'y_train': 3, 'x_test': 1.*--fields.*--from array-files")
+    store = converted(old, new, fields=["x_train", "y_train"])
+    assert_items(store, [{"x_train": np.ones(2), "y_train": y} for y in Y])
+    assert store.parts[0].metadata == {"values": {"classes": ["cat", "dog"]}}
+
+
+class Values(Source):
+    """Gives one item at a time, where the built-in kinds give columns."""
+
+    suffixes = (".pkl",)
+
+    def read(self, piece):
+        return pickle.loads(piece.path.read_bytes())
+
+
+@pytest.mark.parametrize("way", ["one file", "files", "tasks", "items"])
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("values", "described"),
+    [
+        ([1, 0.5], "float64[]"),
+        ([[1], [0.5, 2], []], "float64[*]"),
+        ([2, np.float32(0.5)], "float32[]"),
+        ([1, 2**63], "uint64[]"),
+        ([[[1, 2]], []], "int64[*, *]"),
+        ([2**53 + 1, 0.5], "json"),
+        ([-1, 2**63], "json"),
+        ([[1, 2], [None, 3]], "json"),
+        ([[[1], [2]], [[1], [2, 3]]], "json"),
+        ([[], ["a"]], "json"),
+        ([1, "a", True, [2]], "json"),
+    ],
+    ids=str,
+)
+def test_a_field_has_one_kind_whatever_the_order_and_the_cuts(old, new, values, described, step, way):
+    entries = [{"v": value} for value in values[::step]]
+    for number, run in enumerate([entries] if way in ("one file", "items") else [[entry] for entry in entries]):
+        dump(old / f"part_{number}.pkl", run)
+    store = converted(
+        old, new, task_size=1 if way == "tasks" else None, kind=Values() if way == "items" else None, workers=1
+    )
+    assert store.fields["v"].describe() == described
+    assert [item["v"] if described == "json" else item["v"].tolist() for item in store] == values[::step]
+
+
+@pytest.mark.parametrize("values", [[2**24 + 1, np.float32(1)], [np.float16(1), np.float32(1)], [Y, X]], ids=str)
+def test_types_that_can_not_be_joined_exactly_name_the_cast(old, new, values):
+    dump(old / "a.pkl", [{"v": value} for value in values])
+    refused(old, new, "a.pkl: .*field 'v'.*--cast")
+
+
+def test_ordinary_files_that_expand_greatly_are_within_the_limits(old, new):
+    torch.save({"mask": torch.ones(1, dtype=torch.bool).expand(70, 1 << 20), "ids": [[0] * 20_000] * 70}, old / "a.pt")
+    assert converted(old, new).fields["mask"].shape == (1 << 20,)
+
+
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth else 1
+
+
+@pytest.mark.parametrize(
+    ("variable", "low", "value"),
+    [
+        ("SHARDSET_MAX_DEPTH", 32, nested(40)),
+        ("SHARDSET_MAX_REPEATS", 1_000_000, {"a": [[0] * 1100] * 1100}),
+        ("SHARDSET_MAX_EXPANDED_BYTES", 1000, {"a": np.zeros(1 << 20)}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_limit_says_how_to_raise_it(old, new, monkeypatch, variable, low, value):
+    (old / "a.pkl.zst").write_bytes(zstandard.compress(pickle.dumps([value])))
+    monkeypatch.setenv(variable, str(low))
+    refused(old, new, f"a.pkl.zst: (?!.*damaged).*past the limit; to raise it, set .*{variable} above {low}")
+    monkeypatch.setenv(variable, str(10**8))
+    assert len(converted(old, new)) == 1
