@@ -77,6 +77,8 @@ def check_one_reading(datasets: Sequence[Sequence[Piece]], listed: bool) -> None
             path, arrays = doubtful[0].path, doubtful[0].shapes.items()
             alike = path.parent, *roles_in(path.name), *((name, dtype, len(shape)) for name, (dtype, shape) in arrays)
             apart.setdefault(alike, []).extend(doubtful)
+        elif doubtful and not listed and _are_like_named(pieces):
+            raise _two_readings([piece for piece in pieces if piece.shapes])
         elif len(doubtful) > 1 + listed and not _look_like_a_series(doubtful):
             raise _two_readings(doubtful)
     for pieces in apart.values():
@@ -90,6 +92,12 @@ def _could_be_one_item(piece: Piece) -> bool:
     stem = stem_of(piece.path)
     is_table = any(dtype == "list" for dtype, _ in piece.shapes.values())
     return not (is_table or without_counters(stem) != stem or names_its_rows(piece))
+
+
+def _are_like_named(pieces: Sequence[Piece]) -> bool:
+    """As `noisy/a.pt` and `clean/a.pt` are, but not the files of `run1` and `run2`."""
+    places = {(re.sub("[0-9]+", "", str(piece.path.parent)), piece.path.name) for piece in pieces}
+    return len({name for _, name in places}) < len(places)
 
 
 def _look_like_a_series(pieces: Sequence[Piece]) -> bool:
@@ -125,9 +133,12 @@ def _two_readings(pieces: Sequence[Piece]) -> UsageError:
             described.append(f"{name}: {dtype}[{', '.join(axes[first_axis:])}]")
         return some_of(described, 4)
 
+    by_file = f"each file is one: {len(pieces):,} items of {fields(0)}"
+    if _are_like_named(pieces):
+        by_file = "like-named files are one, with a field for each folder"
     return UsageError(
         f"{some_of([piece.path.name for piece in pieces], 3)} can be read in two ways. "
         f"With --from arrays each row is an item: {sum(map(_rows, pieces)):,} items of {fields(1)}. "
-        f"With --from array-files each file is one: {len(pieces):,} items of {fields(0)}.",
+        f"With --from array-files {by_file}.",
         pieces[0].path.parent,
     )

@@ -129,7 +129,8 @@ class NpyLen(TreeSource):
         found = [other for other in self.companions(path) if other.exists()]
         if not found:
             raise ShardsetError(
-                f"there is no {path.stem}.len beside it. For arrays without lengths, pass --from arrays or --from array-files.",
+                f"there is no {path.stem}.len beside it. "
+                "For arrays without lengths, pass --from arrays or --from array-files.",
                 path,
             )
         if len(found) > 1:

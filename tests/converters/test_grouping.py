@@ -122,6 +122,13 @@ def test_files_that_could_each_be_an_item_stop_and_show_both_readings(old, new, 
     assert sum(each.items for each in convert(old, new.with_name("rows"), kind="arrays").datasets) == rows
 
 
+def test_like_named_files_are_not_joined_end_to_end_unasked(old, new):
+    for folder in ("noisy", "clean"):
+        save(old / folder / "a.pt", np.ones((3, 2)))
+    refused(old, new, "--from arrays .*--from array-files like-named files are one", UsageError)
+    assert_items(converted(old, new, kind="array-files"), [{"noisy": np.ones((3, 2)), "clean": np.ones((3, 2))}])
+
+
 def test_an_evenly_cut_series_needs_no_choice(old, new):
     assert datasets(old, new, ["emb_0", "emb_1", "emb_2"], ".npy", [4, 4, 1]) == {"emb": 9}
 

@@ -60,12 +60,8 @@ _SPELLINGS = {
 }
 
 
-class _Known(NamedTuple):
-    """What follows one particular head."""
-
-    column: tuple[str, np.dtype[Any]]
-    size: int
-    tail: bytes
+_Known = tuple[tuple[str, np.dtype[Any]], int, bytes]
+"""What follows one particular head: its column's name and type, the payload's size, and the tail."""
 
 
 class ArrayDicts:
@@ -101,11 +97,11 @@ class ArrayDicts:
     def _dict_at(self, position: int) -> tuple[list[tuple[str, np.dtype[Any]]], list[bytes], int]:
         """The columns, payloads and end of one dict; no columns if it has another form."""
         data: Any = self.unpickler.data.obj  # Slices of the map itself are bytes, which compare faster than views.
-        columns, payloads, head_at = [], [], self.spelling.head.match
+        columns, payloads, head_at, recall = [], [], self.spelling.head.match, self.known.get
         if data[position : position + len(_OPEN)] != _OPEN:
             return [], [], position
         position, limit = position + len(_OPEN), position + MOST_DICT_BYTES
-        while (head := head_at(data, position)) and (known := self.known.get(head[0]) or self._learn(head)):
+        while (head := head_at(data, position)) and (known := recall(head[0]) or self._learn(head)):
             column, size, tail = known
             end = head.end() + size
             position = end + len(tail)
@@ -130,7 +126,7 @@ class ArrayDicts:
             return None
         if len(self.known) == MOST_KNOWN:
             self.known.clear()
-        return self.known.setdefault(head[0], _Known((name, dtype), size, bytes(tail[0])))
+        return self.known.setdefault(head[0], ((name, dtype), size, bytes(tail[0])))
 
     def _unused_slots(self) -> int:
         """How many memo slots from here on are never read. Nothing that the shortcut passes over is remembered."""
