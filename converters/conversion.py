@@ -1,4 +1,4 @@
-"""`convert`: checks its arguments, placing, and hands over to the job."""
+"""`convert`: checks its arguments, plans, and hands over to the job."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence

@@ -18,7 +18,7 @@ _BACKUP = r"backups?|bak|bk|old|orig|copy"
 LAYER = r"(?:layers?|blocks?|blk)"
 _ROLE = re.compile(
     rf"(?i)(?<![a-z])(?:{_SPLIT}|{_BACKUP})(?![a-z])"
-    rf"|{LAYER}[-_.= ]?[0-9]+|(?<![a-z0-9])(?:l|h\.)[0-9]+(?![a-z0-9])"
+    rf"|(?<!p){LAYER}[-_.= ]?[0-9]+|(?<![a-z0-9])(?:l|h\.)[0-9]+(?![a-z0-9])"
     r"|\([0-9]+\)|~$"
 )
 

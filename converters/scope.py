@@ -42,9 +42,10 @@ class Scope:
     def matches(self, glob: str, path: Path) -> bool:
         names, glob = self._names_below(path), glob.removeprefix("./").removeprefix("**/").rstrip("/")
         runs = ["/".join(names[start:stop]) for stop in range(len(names) + 1) for start in range(stop)]
-        # A shell completes a path with the source's own folders before it.
-        whole = "/" in glob and path.as_posix().endswith(f"/{glob.removeprefix('/')}")
-        return whole or any(run == glob or fnmatch.fnmatchcase(run, glob) for run in runs)
+        # A user may also start from the source's own folder, or from further up.
+        if glob.count("/") >= len(names):
+            runs.append(path.as_posix() if Path(glob).is_absolute() else "/".join(path.parts[-1 - glob.count("/") :]))
+        return any(run == glob or fnmatch.fnmatchcase(run, glob) for run in runs)
 
     def _names_below(self, path: Path) -> tuple[str, ...]:
         names = path.parts

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from ..names import closing_pair, range_notes, roles_in, some_of, stem_of, witho
 from ..source import FileLayout, Piece
 
 _STATISTICS = re.compile(
-    r"(?i)(^|[-_. ])(means?|avg|average|stds?|var|variance|cov|stats|statistics|norms?|scale|meta(data)?|config|vocab)$"
+    r"(?i)(^|[-_. ])(means?|avg|average|stds?|var|variance|cov|stats|statistics|norms?|meta(data)?|config|vocab)"
+    r"([-_]?v?[0-9]+k?)?$"
 )
 _SAMPLE = re.compile(
     r"(?i)(?<![a-z])(utt(erance)?|sample|item|example|ima?ge?|clip|audio|video|frame|episode)(?![a-z])"
@@ -23,9 +24,13 @@ def with_notes(pieces: list[Piece], *notes: str) -> list[Piece]:
     return [replace(pieces[0], notes=[*pieces[0].notes, *notes]), *pieces[1:]]
 
 
-def without_strangers(pieces: list[Piece]) -> list[Piece]:
-    """Leaves out a file that is named as statistics, or that is unnumbered and shares no field with numbered ones."""
-    others = [piece for piece in pieces if not _STATISTICS.search(stem_of(piece.path))] or pieces
+def without_strangers(pieces: list[Piece], listed: Collection[Path]) -> list[Piece]:
+    """Leaves out a file that is named as statistics, or that is unnumbered and shares no field with numbered ones.
+
+    A file that the user `listed` is not judged by its name.
+    """
+    others = [piece for piece in pieces if piece.path in listed or not _STATISTICS.search(stem_of(piece.path))]
+    others = others or pieces
     numbered = [piece for piece in others if _is_numbered(piece.path)]
     usual = {field for piece in numbered for field in _fields(piece)}
     unusual = Counter(_fields(piece) for piece in others if usual.isdisjoint(_fields(piece)))

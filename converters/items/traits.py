@@ -86,7 +86,8 @@ def stored_as(traits: Traits) -> StoredAs:
     if "foreign" in traits or traits <= HOLLOW:
         return StoredAs()
     if dtypes:
-        among_floats = regular and sorts == {"int"} and len(dtypes) == 1 and "float" in min(dtypes)
+        fitting = sorts == {"int"} or (sorts == {"int", "float"} and dtypes == {"float64"})
+        among_floats = regular and fitting and len(dtypes) == 1 and "float" in min(dtypes) and "inexact" not in traits
         return StoredAs(min(dtypes), rank) if among_floats else StoredAs()
     if not regular:
         return StoredAs("json")

@@ -38,7 +38,7 @@ class TreeSource(Source):
         return rule.describe(path, tree, self.layout(path, tree), self.options.keeps_some_of)
 
     def relate(self, pieces: list[Piece], scope: Scope) -> list[Piece]:
-        return fellows.without_strangers(pieces)
+        return fellows.without_strangers(pieces, scope.listed)
 
     def read(self, piece: Piece) -> Iterator[Item | Batch]:
         return rule.items_in(self.open(piece).root, piece, self.options.keeps_some_of)

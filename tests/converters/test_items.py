@@ -61,6 +61,7 @@ class Values(Source):
         ([1, 0.5], "float64[]"),
         ([[1], [0.5, 2], []], "float64[*]"),
         ([2, np.float32(0.5)], "float32[]"),
+        ([2, 0.5, np.float64(1.5)], "float64[]"),
         ([1, 2**63], "uint64[]"),
         ([[[1, 2]], []], "int64[*, *]"),
         ([2**53 + 1, 0.5], "json"),
@@ -83,7 +84,9 @@ def test_a_field_has_one_kind_whatever_the_order_and_the_cuts(old, new, values, 
     assert [item["v"] if described == "json" else item["v"].tolist() for item in store] == values[::step]
 
 
-@pytest.mark.parametrize("values", [[2**24 + 1, np.float32(1)], [np.float16(1), np.float32(1)], [Y, X]], ids=str)
+@pytest.mark.parametrize(
+    "values", [[2**24 + 1, np.float32(1)], [2**53 + 1, np.float64(1)], [np.float16(1), np.float32(1)], [Y, X]], ids=str
+)
 def test_types_that_can_not_be_joined_exactly_name_the_cast(old, new, values):
     dump(old / "a.pkl", [{"v": value} for value in values])
     refused(old, new, "a.pkl: .*field 'v'.*--cast")

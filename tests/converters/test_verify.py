@@ -133,6 +133,17 @@ def test_a_file_in_no_dataset_fails_until_it_is_ignored_or_attached(old, new, na
         verify(new)
 
 
+@pytest.mark.parametrize(
+    "glob", ["*.log", "logs", "logs/", "./logs/a.log", "**/a.log", "old/logs/*.log", "{}/logs/a.*"]
+)
+def test_globs_as_people_type_them(old, new, glob):
+    pkl_segment(old, np.arange(3))
+    (old / "logs").mkdir()
+    for name in ("logs/a.log", "notes.txt"):
+        (old / name).touch()
+    assert convert(old, new, ignore=glob.format(old)).skipped == [old / "notes.txt"]
+
+
 def test_a_wildcard_attaches_neither_data_nor_hidden_files(old, new):
     pkl_segment(old, np.arange(3))
     for name in ("notes.txt", ".env"):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...limits import check_repeats
-from .unpickler import fill
+from .keys import fill
 
 _ARRAY_CODES = {"b": "i1", "B": "u1", "h": "i2", "H": "u2", "i": "i4", "I": "u4", "l": "i8", "L": "u8"}
 _ARRAY_CODES |= {"q": "i8", "Q": "u8", "f": "f4", "d": "f8"}
