@@ -114,9 +114,9 @@ class Source(ABC):
         """A dataset's pieces, with what only their fellows can tell. One that is left out is in no dataset."""
         return pieces
 
-    def items_before(self, piece: Piece) -> int:
-        """The number in its file of the piece's first item."""
-        return 0 if piece.stream else piece.start
+    def items_between(self, piece: Piece, start: int, stop: int) -> int:
+        """How many items lie in a range of the piece's file."""
+        return 0 if piece.stream else stop - start
 
 
 @contextmanager

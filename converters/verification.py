@@ -97,8 +97,15 @@ class Check:
             yield Call(self.inventory.size, functools.partial(compare_streams, *arguments, files))
             yield Call(0, functools.partial(_check_documents, self.store, self.record))
             return
-        for group in planning.tasks_of(self.source, inputs, None, SHARD_SIZE, only_at_items=True):
-            files = [FilePart(each.piece, *places[each.name]) for each in group]
+        reached = dict.fromkeys(places, 0)
+        for group in planning.tasks_of(self.source, inputs, None, SHARD_SIZE, cut_streams=False):
+            files = []
+            for each in group:
+                piece, start, stop = each.piece, reached[each.name], None
+                if piece.stop is not None and piece.stop != piece.count:
+                    with reading(piece.path):
+                        stop = reached[each.name] = start + self.source.items_between(piece, piece.start, piece.stop)
+                files.append(FilePart(piece, *places[each.name], start, stop))
             yield Call(sum(each.size for each in group), functools.partial(compare_files, *arguments, files))
 
     def summary(self) -> Summary:

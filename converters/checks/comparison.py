@@ -34,8 +34,8 @@ class Comparison:
             name: FieldCursor(field, part.start + start, part.start + stop) for name, field in store.fields.items()
         }
 
-    def run(self, root: Any, is_last: bool) -> None:
-        """In the part's last range, the file is read to its end."""
+    def run(self, root: Any, start: int, stop: int | None) -> None:
+        """`start` and `stop` are where the items lie in a list, which may count in a unit of its own."""
         form, first = self.layout.form, self.part.start
         if form == "whole":
             self._check_count(1)
@@ -45,16 +45,16 @@ class Comparison:
         elif form == "columns":
             self._columns(root, None)
         else:
-            self._entries(root, None if is_last else self.stop)
+            self._entries(root, start, stop)
         for name, cursor in self.cursors.items():
             if cursor.upcoming < first + self.stop:
                 raise self.check.differs(cursor.upcoming, name, "only the dataset has a value")
 
-    def _entries(self, root: Any, stop: int | None) -> None:
+    def _entries(self, root: Any, start: int, stop: int | None) -> None:
         if type(root) not in (list, LongList):
             raise ShardsetError(f"it holds no list, as it did when {self.store.path} was made.")
         item, end = self.part.start + self.start, self.part.start + self.stop
-        for run in root.runs(self.start, stop) if type(root) is LongList else [root[self.start : stop]]:
+        for run in root.runs(start, stop) if type(root) is LongList else [root[start:stop]]:
             for entry in run if type(run) is list else [run]:
                 count = self._count(entry) if type(entry) is Batch else 1
                 if item + count > end:

@@ -19,7 +19,7 @@ from .values import ValueCheck
 def compare_streams(source: Source, store: Store, options: Options, files: Sequence[FilePart]) -> None:
     """A document may run across files, so each field's rows are followed from the first file to the last."""
     check, positions = ValueCheck(store, options.declared()), dict.fromkeys(store.fields, 0)
-    for piece, part, layout in files:
+    for piece, part, layout, *_ in files:
         with reading(piece.path):
             tree = source.tree(piece)
             check_attributes(tree, part, store)

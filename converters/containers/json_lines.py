@@ -34,8 +34,8 @@ def read_values(path: Path, start: int = 0, stop: int | None = None) -> Iterator
         yield values
 
 
-def count_values(path: Path, stop: int) -> int:
-    return sum(bool(line.strip()) for lines in _lines(path, 0, stop) for line in lines)
+def count_values(path: Path, start: int, stop: int) -> int:
+    return sum(bool(line.strip()) for lines in _lines(path, start, stop) for line in lines)
 
 
 def _decode_leniently(path: Path, lines: list[bytes], start: int, lines_read: int) -> Iterator[Any]:

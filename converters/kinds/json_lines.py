@@ -41,5 +41,5 @@ class JsonLines(TreeSource):
 
         return Tree(LongList(runs, piece.count))
 
-    def items_before(self, piece: Piece) -> int:
-        return count_values(piece.path, piece.start * piece.details)
+    def items_between(self, piece: Piece, start: int, stop: int) -> int:
+        return count_values(piece.path, start * piece.details, stop * piece.details)

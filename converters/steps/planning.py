@@ -110,18 +110,17 @@ def as_text(path: Path) -> str:
 
 
 def tasks_of(
-    source: Source, inputs: Sequence[Input], task_size: int | None, shard_size: int, only_at_items: bool = False
+    source: Source, inputs: Sequence[Input], task_size: int | None, shard_size: int, cut_streams: bool = True
 ) -> list[list[Input]]:
-    """The inputs of each task. `only_at_items` cuts a file only where the number of the next item is known."""
+    """The inputs of each task."""
     task_size = task_size or default_task_size(sum(each.size for each in inputs), source.least_task_size, shard_size)
     # Rows of a stream are joined again through the index, which needs every file to have the same 1-D fields.
     layouts = {(each.piece.stream, each.piece.count is None, frozenset(each.piece.fields or ())) for each in inputs}
-    cut_streams = len(layouts) == 1 and not only_at_items
+    cut_streams &= len(layouts) == 1
     pieces = []
     for whole in inputs:
         cuts = ranges(whole.piece.count or 0, whole.size, task_size)
         stays_whole = len(cuts) == 1 or (whole.piece.stream and not cut_streams)
-        stays_whole |= only_at_items and not whole.piece.counts_items
         pieces += [whole] if stays_whole else [whole.cut(*ends) for ends in cuts]
     return grouped(pieces, lambda each: each.size, task_size)
 

@@ -129,5 +129,7 @@ def _blaming(source: Source, piece: Piece, writer: Writer) -> Iterator[None]:
         except ShardsetError as error:
             if error.path == writer.path and not isinstance(error.__cause__, OSError):
                 error.path = piece.path
-                error.item = None if error.item is None else error.item - first + source.items_before(piece)
+                error.item = (
+                    None if error.item is None else error.item - first + source.items_between(piece, 0, piece.start)
+                )
             raise

@@ -200,3 +200,11 @@ def test_a_changed_number_is_not_blamed_on_the_release(tmp_path):
     np.save(path := copy / "sources/npy-len/0_2.npy", np.load(path) + 1)
     with pytest.raises(ShardsetError, match=r"the dataset [-0-9.e]+\.$"):
         verify(copy / "datasets/npy-len")
+
+
+def test_a_file_is_checked_in_ranges(old, new, kind, monkeypatch):
+    monkeypatch.setattr("shardset.converters.steps.planning.default_task_size", lambda *sizes: 150)
+    convert(old, new, task_size=10**6)
+    calls = []
+    report = verify(new, workers=1, progress=lambda done, total: calls.append(done))
+    assert len(calls) > 3 and calls[-1] == report.datasets[0].source_size

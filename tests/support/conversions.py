@@ -17,7 +17,9 @@ def snapshot(folder):
 def converted(source, dest, **options):
     """Converts and verifies."""
     convert(source, dest, **options)
-    verify(dest, kind=None if isinstance(options.get("kind"), str) else options.get("kind"))
+    verify(
+        dest, kind=None if isinstance(options.get("kind"), str) else options.get("kind"), workers=options.get("workers")
+    )
     return Store(dest)
 
 

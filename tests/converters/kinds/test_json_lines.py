@@ -10,13 +10,15 @@ from support.conversions import assert_items, converted, refused
 
 from shardset.converters import convert
 from shardset.converters.containers import json_lines
+from shardset.converters.kinds.json_lines import JsonLines
 
 PACKERS = {"": bytes, ".gz": gzip.compress, ".zst": zstandard.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 LINES = "".join(json.dumps({"n": n, "text": "é" * (n % 7)}) + "\n" for n in range(200)).encode()
 
 
 @pytest.mark.parametrize("suffix", PACKERS)
-def test_a_file_is_cut_among_tasks(old, new, suffix):
+def test_a_file_is_cut_among_tasks(old, new, suffix, monkeypatch):
+    monkeypatch.setattr(JsonLines, "least_task_size", 50)  # so that verify cuts it too, and elsewhere
     (old / f"a.jsonl{suffix}").write_bytes(data := PACKERS[suffix](LINES))
     store = converted(old, new, task_size=len(data) // 4, workers=1)
     assert_items(store, [{"n": n, "text": "é" * (n % 7)} for n in range(200)])
