@@ -27,7 +27,7 @@ def describe(schema: Any, first_batch: Callable[[], Any]) -> dict[str, Any]:
     described: dict[str, Any] = {"types": {column.name: _type_name(column.type) for column in schema}}
     if notes := {column.name: _texts(column.metadata) for column in schema if column.metadata}:
         described["column_metadata"] = notes
-    if any(map(_pa().types.is_dictionary, schema.types)) and (batch := first_batch()) is not None:
+    if has_dictionaries(schema) and (batch := first_batch()) is not None:
         batch.validate(full=True)
         columns = zip(schema.names, batch.columns, strict=True)
         found = {name: column.dictionary for name, column in columns if hasattr(column, "dictionary")}
@@ -47,10 +47,13 @@ def _texts(metadata: dict[bytes, bytes]) -> dict[str, Any]:
     return {key: as_metadata(text_or_bytes(value)) for key, value in pairs if not key.startswith("ARROW:extension")}
 
 
+def has_dictionaries(schema: Any) -> bool:
+    return any(map(_pa().types.is_dictionary, schema.types))
+
+
 def decoded(batch: Any) -> Any:
-    """Checked, and with dictionaries expanded, so that its size is the one that it will have."""
-    batch.validate(full=True)  # Arrow trusts the offsets in a file, and would follow bad ones.
-    if not any(map(_pa().types.is_dictionary, batch.schema.types)):
+    """With its dictionaries expanded, so that its size is the one that it will have."""
+    if not has_dictionaries(batch.schema):
         return batch
     return _pa().RecordBatch.from_arrays(list(map(_unwrapped, batch.columns)), batch.schema.names)
 

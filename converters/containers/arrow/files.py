@@ -11,13 +11,13 @@ from ...batch import Batch
 from ...extras import extra
 from ..file_bytes import starts_with
 from ..tree import LongList, Tree
-from .columns import as_batch, decoded, describe
+from .columns import as_batch, decoded, describe, has_dictionaries
 
 PARQUET = b"PAR1"
 ARROW_FILE = b"ARROW1"
 BATCH_BYTES = 4 << 20
 # Rows of text or lists can turn long without warning, so fewer are decoded at once than rows of numbers.
-MOST_ROWS, MOST_VARYING_ROWS = 1 << 16, 1 << 10
+MOST_ROWS, MOST_VARYING_ROWS = 1 << 16, 1 << 7
 
 
 def open_arrow(path: Path) -> Tree:
@@ -35,7 +35,7 @@ def open_arrow(path: Path) -> Tree:
 
 def _read_rows(path: Path, count: int, first: int, stop: int | None) -> Iterator[Batch]:
     end, stop = first, count if stop is None else stop
-    for row, batch in (_parquet_rows if starts_with(path, PARQUET) else _arrow_rows)(path, first):
+    for row, batch in _gathered((_parquet_rows if starts_with(path, PARQUET) else _arrow_rows)(path, first)):
         if row >= stop:
             break
         if row + len(batch) > first:
@@ -43,6 +43,16 @@ def _read_rows(path: Path, count: int, first: int, stop: int | None) -> Iterator
             yield as_batch(batch.slice(max(first - row, 0), end - max(row, first)))
     if end != stop:
         raise ShardsetError(f"its rows end at {end:,}, but it declares {stop:,} or more.")
+
+
+def _gathered(batches: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """Joins small batches, since each costs the same Python whatever its size."""
+    for row, batch in batches:
+        run, rows, size = [batch], len(batch), batch.nbytes
+        while size < BATCH_BYTES // 2 and rows < MOST_ROWS // 4 and (following := next(batches, None)):
+            run.append(following[1])
+            rows, size = rows + len(run[-1]), size + run[-1].nbytes
+        yield row, batch if len(run) == 1 else extra("pyarrow", "arrow").concat_batches(run)
 
 
 def _next_size(batch: Any, size: int) -> int:
@@ -67,6 +77,7 @@ def _parquet_rows(path: Path, first: int) -> Iterator[tuple[int, Any]]:
         size = 1
         for number, (row, end) in enumerate(itertools.pairwise(itertools.accumulate(_group_sizes(file), initial=0))):
             for batch in file.iter_batches(size, [number], use_threads=False) if end > first else ():
+                batch.validate(full=True)
                 batch = decoded(batch)
                 yield row, batch
                 row, size = row + len(batch), _next_size(batch, size)
@@ -74,13 +85,14 @@ def _parquet_rows(path: Path, first: int) -> Iterator[tuple[int, Any]]:
 
 
 def _arrow_rows(path: Path, first: int) -> Iterator[tuple[int, Any]]:
-    row, size = 0, 1
+    row = 0
     for whole in _arrow_batches(path):
-        start = max(first - row, 0)
-        while start < len(whole):
-            batch = decoded(whole.slice(start, size))
-            yield row + start, batch
-            start, size = start + len(batch), _next_size(batch, size)
+        if row + len(whole) > first:
+            whole.validate(full=True)  # Arrow trusts the offsets in a file, and would follow bad ones.
+            size = max(1, min(MOST_ROWS, BATCH_BYTES * len(whole) // max(whole.nbytes, 1)))
+            size = min(size, MOST_VARYING_ROWS) if has_dictionaries(whole.schema) else size
+            for start in range(max(first - row, 0), len(whole), size):
+                yield row + start, decoded(whole.slice(start, size))
         row += len(whole)
 
 

@@ -129,4 +129,4 @@ def test_a_null_in_one_file_settles_the_column_in_all(old, new):
 def test_repeated_text_is_decoded_a_little_at_a_time(old):
     pq.write_table(pa.table({"text": ["a" * 100_000] * 300}), old / "a.parquet")
     sizes = [len(batch.values["text"]) for batch in open_arrow(old / "a.parquet").root.runs(0, None)]
-    assert sum(sizes) == 300 and 10 < max(sizes) <= BATCH_BYTES // 100_000
+    assert sum(sizes) == 300 and 10 < max(sizes) <= 2 * BATCH_BYTES // 100_000
