@@ -18,7 +18,7 @@ from .options import Options
 from .report import Report
 from .scope import Scope, globs
 from .source import Source
-from .steps import discovery, grouping, placing, planning
+from .steps import allotting, discovery, grouping, planning
 from .steps.record import Record
 from .steps.targets import Target, check_destinations, estimate, make
 from .steps.tasks import ConversionTask, fingerprint_of
@@ -65,30 +65,30 @@ def convert(
     scope = Scope(roots, globs(ignore), globs(attach))
     found = discovery.find(scope, candidates(kind, options), named=kind is not None or dtype is not None)
     source, available = found.source, grouping.datasets_in(found, join_listed=select is None)
-    placement = placing.place(found, available, grouping.selected(available, select))
+    allotment = allotting.allot(found, available, grouping.selected(available, select))
     if kind is None:
-        datasets = [[each.piece for each in inventory.inputs] for inventory in placement.inventories]
+        datasets = [[each.piece for each in inventory.inputs] for inventory in allotment.inventories]
         check_one_reading(datasets, listed=not scope.folders)
-    placement.check_attached()
+    allotment.check_attached()
     fingerprint = fingerprint_of(found)
 
     def target(inventory: planning.Inventory) -> Target:
-        path = dest if len(placement.inventories) == 1 else (dest / inventory.name).resolve()
+        path = dest if len(allotment.inventories) == 1 else (dest / inventory.name).resolve()
         _check_outside(path, roots)
         groups = planning.tasks_of(source, inventory.inputs, task_size, shard_size)
         tasks = [ConversionTask(source, fingerprint, inputs, options, shard_size) for inputs in groups]
-        return Target(path, inventory, tasks, Record.of(placement, inventory, path, options, select is not None))
+        return Target(path, inventory, tasks, Record.of(allotment, inventory, path, options, select is not None))
 
-    targets = list(map(target, placement.inventories))
+    targets = list(map(target, allotment.inventories))
     inputs = [each for target in targets for each in target.inventory.inputs]
-    pool = planning.suited_workers(pool, source, placement.inventories)
+    pool = planning.suited_workers(pool, source, allotment.inventories)
     _check_options(options, inputs)
     if dry_run or not WorkFolder(dest).path.exists():  # Otherwise the job checks, and clears what a killed one left.
         check_destinations(dest, targets, overwrite)
     summaries = list(map(estimate, targets)) if dry_run else make(dest, targets, pool, overwrite, progress)
-    if placement.skipped:
-        logger.warning("Not converted: %r", list(map(str, placement.skipped)))
-    return Report(source.kind, summaries, placement.skipped, placement.unselected, found.ignored)
+    if allotment.skipped:
+        logger.warning("Not converted: %r", list(map(str, allotment.skipped)))
+    return Report(source.kind, summaries, allotment.skipped, allotment.unselected, found.ignored)
 
 
 def _check_outside(dest: Path, roots: Sequence[Path]) -> None:

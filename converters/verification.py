@@ -29,7 +29,7 @@ from .names import by_number, some_of
 from .report import Report, Summary
 from .scope import Scope, globs
 from .source import Source, reading
-from .steps import discovery, documents, grouping, placing, planning
+from .steps import allotting, discovery, documents, grouping, planning
 from .steps.planning import Inventory
 from .steps.record import RULES, Record
 
@@ -64,15 +64,15 @@ def verify(
         found = discovery.find(Scope(roots, record.ignore, record.attach), [source], named=True)
         found = found.without(lambda path: aside.ignores(path) and planning.as_text(Path(path.name)) not in held)
         available = grouping.datasets_in(found, join_listed=record.rules > 0 and not record.selected)
-        placement = placing.place(found, available, _names(dest, records, list(available), bool(below)))
-        checks = [Check(source, *each) for each in zip(stores, records, placement.inventories, strict=True)]
-        pool = planning.suited_workers(pool, source, placement.inventories)
+        allotment = allotting.allot(found, available, _names(dest, records, list(available), bool(below)))
+        checks = [Check(source, *each) for each in zip(stores, records, allotment.inventories, strict=True)]
+        pool = planning.suited_workers(pool, source, allotment.inventories)
         run_checks([call for check in checks for call in check.calls()], pool, progress)
-    ignored = [path for path in placement.skipped if aside.ignores(path)]
-    skipped = [path for path in placement.skipped if not aside.ignores(path)]
+    ignored = [path for path in allotment.skipped if aside.ignores(path)]
+    skipped = [path for path in allotment.skipped if not aside.ignores(path)]
     _check_nothing_is_left([path for path in skipped if path.is_file()], aside)
     return Report(
-        source.kind, [check.summary() for check in checks], skipped, placement.unselected, found.ignored + ignored
+        source.kind, [check.summary() for check in checks], skipped, allotment.unselected, found.ignored + ignored
     )
 
 

@@ -13,7 +13,7 @@ from ..kinds.arrays import AnyArrays
 from ..kinds.built_in import NAMED
 from ..options import Options
 from ..source import FileLayout
-from .placing import Placement
+from .allotting import Allotment
 from .planning import Inventory, as_text
 
 KEY = "conversion"
@@ -38,8 +38,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     source_class: str | None = None
 
     @classmethod
-    def of(cls, placement: Placement, inventory: Inventory, path: Path, options: Options, selected: bool) -> "Record":
-        source, scope = placement.found.source, placement.found.scope
+    def of(cls, allotment: Allotment, inventory: Inventory, path: Path, options: Options, selected: bool) -> "Record":
+        source, scope = allotment.found.source, allotment.found.scope
         layouts = itertools.groupby(each.piece.layout for each in inventory.inputs)
         return cls(
             source.kind,

@@ -16,7 +16,7 @@ _APART = (
 
 
 @dataclass(frozen=True)
-class Placement:
+class Allotment:
     """`skipped` are the files that are in no dataset, chosen or `unselected`."""
 
     found: Found
@@ -31,7 +31,7 @@ class Placement:
                 raise UsageError(f"--attach: no file under the sources that is not converted matches {glob!r}.")
 
 
-def place(found: Found, available: Mapping[str, Sequence[Path]], chosen: Sequence[str]) -> Placement:
+def allot(found: Found, available: Mapping[str, Sequence[Path]], chosen: Sequence[str]) -> Allotment:
     inventories = [inventory_of(found, name, available[name]) for name in chosen]
     wanted = set(chosen)
     unselected = [name for name in available if name not in wanted]
@@ -47,4 +47,4 @@ def place(found: Found, available: Mapping[str, Sequence[Path]], chosen: Sequenc
     if len(inventories) > 1:
         inventories = [replace(inventory, notes=[*inventory.notes, _APART]) for inventory in inventories]
     attached = {path for inventory in inventories for path in inventory.attachments.values()}
-    return Placement(found, inventories, unselected, [path for path in rest if path not in attached])
+    return Allotment(found, inventories, unselected, [path for path in rest if path not in attached])
