@@ -18,7 +18,8 @@ from .spans import Output, absent_error, no_pad_error
 def collate(outputs: Mapping[str, Output], samples: Sequence[Mapping[str, Any]], keys: Iterable[str]) -> dict[str, Any]:
     """The caller may have changed the samples in any way, so masks and lengths follow the values as they are now."""
     columns = {key: _column(key, outputs.get(key), samples) for key in keys}
-    batch, rooms = {}, [each for sample in samples if (each := getattr(sample, "rooms", None))]
+    batch: dict[str, Any] = {}
+    rooms = [each for sample in samples if (each := getattr(sample, "rooms", None))]
     for key, values in columns.items():
         output = outputs.get(key)
         if output is not None and output.describes in columns and outputs[output.describes].fixed:

@@ -16,7 +16,7 @@ Shapes = Collection[Sequence[int]]
 
 
 def output_for(key: str, shapes: Shapes, dtype: DType, output: Output | None, steps: Collection[int] = ()) -> Output:
-    """The reader's Output, restated for values of these shapes and this dtype. `steps` are the lengths that they had."""
+    """The reader's Output, restated for values of these shapes and this dtype. `steps` are their former lengths."""
     rank, pad = len(next(iter(shapes))), (own_pad(dtype, key) or [0])[0]
     if output is None:
         return Output(dtype, dtype, fixed=(0,) * rank, pad=pad)

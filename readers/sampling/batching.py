@@ -47,7 +47,7 @@ class SortedBatches:
     """Batches by budget or by part. Each block of the order is sorted, cut, and its batches shuffled, when reached.
 
     `jitter` is how far, as a share of its length, a sample may then move, so that batches differ between epochs.
-    `unlike` is how many positions in a row hold no sample twice. Blocks keep to that, or copies would be sorted together.
+    `unlike` is how many positions in a row hold no sample twice. A longer block would sort copies together.
     """
 
     fixed_cuts = True

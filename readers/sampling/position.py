@@ -160,7 +160,7 @@ class Position:
 
 
 def _was_kept(waiting: Loop, ended: Loop) -> bool:
-    """Whether a loop that still waits is no outer loop. One with a single batch is more often a look, so less will do."""
+    """Whether a loop that still waits is no outer loop. One with a single batch is more often a kept look."""
     if waiting.is_look:
         return waiting.overtaken > 1 or ended.cursor > Cursor(waiting.start.epoch + 1)
     return waiting.overtaken > _MOST_INNER

@@ -52,3 +52,9 @@ def test_by_a_field_that_cannot_divide_the_items(tmp_path):
         held_out(tmp_path, by="speaker")
     with pytest.raises(UsageError, match=r"values of 'n'.* one side"):
         held_out(tmp_path, by="n")
+
+
+def test_an_item_selected_twice_stays_on_one_side(tmp_path):
+    path = counting(tmp_path, 0, 200)
+    _, held = Items(path, fields="n", items=[*range(200)] * 2, bare=True).split(0.1)
+    assert sorted(held[:].tolist()) == sorted([*held_out(path)] * 2)

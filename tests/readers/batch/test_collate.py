@@ -6,7 +6,7 @@ import torch
 from support.datasets import write
 
 from shardset.format import UsageError
-from shardset.readers import Crops, Items
+from shardset.readers import Crops, Items, Packs
 
 
 @pytest.fixture
@@ -63,3 +63,23 @@ def test_a_sample_that_holds_padding_needs_its_mask_changed_with_it(store):
     assert collated(reader, lambda s: {"x": s["x"][::2], "x.mask": s["x.mask"][::2]})["x.length"].tolist() == [4, 3]
     with pytest.raises(UsageError, match="held padding"):
         collated(reader, lambda s: {"x": s["x"][::2]})
+
+
+@pytest.mark.parametrize("cut", [0, 1])
+def test_an_added_key_is_padded_on_the_readers_side(tmp_path, cut):
+    store = write(tmp_path, [{"t": [1, 2, 3]}, {"t": [1, 2, 3, 4, 5, 6]}])
+    batch = collated(Items(store, side="left", multiple=8), lambda s: {"labels": s["t"][cut:].clone()})
+    assert batch["labels"][0].tolist() == [-100] * (5 + cut) + [1, 2, 3][cut:]
+
+
+@pytest.mark.parametrize("change", [lambda x: x[None], lambda x: x[:, :2].T], ids=["new axis", "cut and turned"])
+@pytest.mark.parametrize("indices", [(0, 0), (0,)])
+def test_time_is_found_by_its_length_where_samples_are_equally_long(store, change, indices):
+    batch = collated(Items(store, extras="x.length"), lambda s: {"x": change(s["x"])}, indices)
+    assert batch["x.length"].tolist() == [10] * len(indices)
+
+
+def test_a_cut_pack_with_its_old_boundaries_is_refused(tmp_path):
+    packs = Packs(write(tmp_path, [{"t": [1, 2, 3]}] * 8), 8, extras="cu_seqlens")
+    with pytest.raises(UsageError, match="cu_seqlens"):
+        collated(packs, lambda s: {"t": s["t"][:5]})

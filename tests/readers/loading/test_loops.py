@@ -40,7 +40,6 @@ class Model:
     def loop(self, width, most):
         """The runs of positions that a loop takes, if it is stopped after `most` steps."""
         if self.skips:
-            self.skips = False
             return []
         start = self.at if self.shuffle or self.origin != "loop" else self.at // SIZE * SIZE
         end = start // SIZE * SIZE + SIZE
@@ -91,6 +90,9 @@ def test_any_history_agrees_with_the_model(reader, seed):
         action, epoch, position = rng.randrange(7), rng.randrange(3), rng.randrange(SIZE)
         if action < 3:
             run_loop(rng.choice([1, 2, 3, 99]))
+            if model.skips:  # a finished epoch stays empty until another is set
+                model.set_epoch(model.at // SIZE)
+                [loader.set_epoch(model.at // SIZE) for loader in ranks]
         elif action == 3 and not model.skips:
             next(iter(rng.choice(ranks)))
         elif action == 4:
@@ -189,3 +191,46 @@ def test_a_break_among_the_batches_that_workers_have_already_is_refused_too(read
         list(loader)
     loader.sampler.load_state_dict(loader.sampler.state_dict(batches_consumed=5))
     assert sorted(before + flat(loader)) == ALL and loader.sampler.state_dict()["epoch"] == 1
+
+
+def test_a_look_at_a_finished_epoch_leaves_it_finished(reader):
+    loader, steps = Loader(reader, 4), []
+    loader.seek(2, 12)
+    loader.load_state_dict(loader.state_dict())
+    for epoch in range(4):
+        loader.set_epoch(epoch)
+        list(itertools.islice(loader, 1))
+        steps.append(len(list(loader)))
+    assert steps == [0, 0, 3, 6]
+
+
+def test_looping_on_and_on_over_a_finished_epoch_is_refused(reader):
+    loader = Loader(reader, 4)
+    loader.seek(2)
+    loader.load_state_dict(loader.state_dict())
+    loader.set_epoch(0)
+    with pytest.raises(UsageError, match="before each epoch"):
+        [list(loader) for _ in range(3)]
+
+
+def test_a_look_does_not_change_what_a_samplers_set_epoch_does(reader):
+    loader = stock(reader, 4)
+    list(itertools.islice(loader, 3))
+    next(iter(loader))
+    loader.sampler.set_epoch(0)
+    assert sorted(flat(loader)) == ALL
+
+
+def test_a_kept_look_has_no_say_in_the_state_after_a_loop_of_several_epochs(reader):
+    loader = Loader(reader, 4, epochs=None)
+    next(kept := iter(loader))
+    list(itertools.islice(loader, 15))
+    assert kept and place_of(loader.state_dict()) == 60
+
+
+def test_two_inner_loops_leave_the_outer_its_state(reader):
+    loader = Loader(reader, 4)
+    outer = iter(loader)
+    next(outer), next(outer)
+    list(itertools.islice(loader, 3))
+    assert sorted(flat(loader)) == ALL and place_of(loader.state_dict()) == 8

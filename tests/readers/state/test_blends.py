@@ -122,3 +122,35 @@ def test_a_released_state_finishes_its_epoch_and_then_each_source_carries_on(wei
     assert sorted(rest["x"][:, 0].tolist()) == sorted(n for rank in run["rest"] for batch in rank for n in batch)
     second_epoch = {n for rank in run["seen"] + run["rest"] for batch in rank for n in batch if n >= 250}
     assert len(second_epoch.union([n for n in later if n >= 250][:13])) == 24
+
+
+def test_sources_that_differ_only_in_their_fields_keep_their_cursors(tmp_path):
+    store = write(tmp_path, [{"en": n, "de": 100 + n, "fr": 200 + n} for n in range(90)])
+    mix = Mix([Items(store, fields=f, rename={f: "x"}, bare=True) for f in ("en", "de", "fr")], [1, 2, 3], 180)
+    loader, resumed = Loader(mix, 10), Loader(mix, 10)
+    list(itertools.islice(loader, 4))
+    resumed.load_state_dict(loader.state_dict())
+    assert [batch.tolist() for batch in resumed] == [batch.tolist() for batch in loader]
+
+
+def test_budget_batches_do_not_gather_the_repeats_of_a_small_source(tmp_path):
+    def source(first, count):
+        items = [{"n": n, "x": [0] * (1 + n * 37 % 200)} for n in range(first, first + count)]
+        return Items(write(tmp_path / str(first), items))
+
+    loader = Loader(Mix([source(0, 200), source(1000, 2000)], [1, 1], 4000), max_rows={"x": 3000})
+    batches = [batch["n"].tolist() for batch in loader]
+    assert all(len(set(batch)) == len(batch) for batch in batches)
+    assert len(set([n for batch in batches for n in batch if n < 200][:200])) == 200
+
+
+def test_allowing_changes_does_not_allow_other_padding_under_a_budget(tmp_path):
+    store = write(tmp_path, [{"x": [0] * (1 + n % 9)} for n in range(80)])
+
+    def loader(weights, **options):
+        mix = Mix([Items(store, items=range(k, 80, 2), **options) for k in (0, 1)], weights, 80)
+        return Loader(mix, max_rows={"x": 64}, allow_changes=True)
+
+    list(itertools.islice(before := loader([1, 1]), 2))
+    with pytest.raises(ShardsetError, match="padding"):
+        loader([1, 2], multiple=8).load_state_dict(before.state_dict())
