@@ -37,6 +37,7 @@ def attempt(run, fault, step):
             elif event in GROWING:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits that it is ignored
     sys.addaudithook(hook)
     try:
         run()

@@ -8,7 +8,7 @@ import pytest
 import torch
 import zstandard
 from support.conversions import assert_items, converted, refused
-from support.legacy_files import pkl_segment, zst_pickle
+from support.legacy_files import SAVES_UINT16, pkl_segment, zst_pickle
 
 from shardset.converters import convert
 from shardset.format import Store
@@ -101,7 +101,7 @@ def test_a_key_missing_from_one_file_is_absent_there(old, new):
 @pytest.mark.parametrize(
     ("value", "items"),
     [
-        (TOKENS.to(torch.uint16), [{"sequence": TOKENS.to(torch.uint16)}]),
+        pytest.param(TOKENS.to(torch.uint16), [{"sequence": TOKENS.to(torch.uint16)}], marks=SAVES_UINT16),
         ([TOKENS, TOKENS[:3]], [{"sequence": TOKENS}, {"sequence": TOKENS[:3]}]),
         ((TOKENS, TOKENS[:3]), [{"0": TOKENS, "1": TOKENS[:3]}]),
         ({"a": [TOKENS, TOKENS[:3]]}, [{"a": TOKENS}, {"a": TOKENS[:3]}]),

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 import torch
 from support.conversions import assert_items, converted, refused
-from support.legacy_files import pt_chunk
+from support.legacy_files import SAVES_UINT16, pt_chunk
 
 from shardset.converters import convert, verify
 from shardset.format import Store
@@ -35,7 +35,8 @@ def repack(path, change=lambda name, data: data):
         CUBE[:1].expand(3, 5, 6),
         CUBE[:, :0],
         torch.nn.Parameter(CUBE),
-        *(CUBE.to(dtype) for dtype in (torch.bfloat16, torch.half, torch.float8_e4m3fn, torch.uint16, torch.bool)),
+        *(CUBE.to(dtype) for dtype in (torch.bfloat16, torch.half, torch.float8_e4m3fn, torch.bool)),
+        pytest.param(CUBE.to(torch.uint16), marks=SAVES_UINT16),
     ],
 )
 def test_an_item_is_a_prompt_in_rows_of_vectors(old, new, tensor, zipped):
