@@ -5,11 +5,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import pytest
 import torch
 import zstandard
-
-SAVES_UINT16 = pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch can't pickle uint16")
 
 
 def _in(folder, name):

@@ -8,7 +8,8 @@ import pytest
 import torch
 import zstandard
 from support.conversions import assert_items, converted, refused
-from support.legacy_files import SAVES_UINT16, pkl_segment, zst_pickle
+from support.legacy_files import pkl_segment, zst_pickle
+from support.marks import SAVES_UINT16
 
 from shardset.converters import convert
 from shardset.format import Store

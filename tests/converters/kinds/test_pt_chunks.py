@@ -4,7 +4,8 @@ import zipfile
 import pytest
 import torch
 from support.conversions import assert_items, converted, refused
-from support.legacy_files import SAVES_UINT16, pt_chunk
+from support.legacy_files import pt_chunk
+from support.marks import SAVES_UINT16
 
 from shardset.converters import convert, verify
 from shardset.format import Store
