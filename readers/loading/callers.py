@@ -1,5 +1,6 @@
-"""Finds the framework that is calling, where it tells a sampler nothing of what it will do with the answer."""
+"""Finds who is calling, where they tell a sampler nothing of what they will do with the answer."""
 
+import dis
 import sys
 from types import FrameType
 
@@ -16,6 +17,12 @@ def caller(packages: tuple[str, ...], function: str | None = None, depth: int = 
         if package in packages and function in (None, frame.f_code.co_name):
             return frame
     return None
+
+
+def is_called_for() -> bool:
+    """Whether the generator that asks was advanced by a call, such as `next()`, and not by a `for` statement."""
+    frame = sys._getframe(1).f_back
+    return frame is not None and "CALL" in dis.opname[frame.f_code.co_code[frame.f_lasti]]
 
 
 def batches_ahead() -> int:

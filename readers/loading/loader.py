@@ -19,6 +19,7 @@ from ..sampling.position import Cursor
 from ..sampling.ranks import own_cpus
 from ..sampling.schedule import Steps
 from . import lightning
+from .callers import is_called_for
 from .device import Transfer
 from .limits import BatchSize
 from .prefetch import prefetched
@@ -72,6 +73,7 @@ class Loader(Sampling):
     def __iter__(self) -> Iterator[Any]:
         if (loop := self._begin()) is None:
             return
+        loop.by_hand = is_called_for()
         try:
             with closing(self._run(loop, self._produce)) as batches:
                 for batch in batches:

@@ -28,6 +28,7 @@ class Loop:
 
     start: Cursor
     cursor: Cursor
+    by_hand: bool = False  # whether `next()` is known to have begun it
     filler: bool = False  # whether its last batch was
     is_look: bool = True
     overtaken: int = 0  # by how many loops that have ended since its last batch
@@ -162,5 +163,5 @@ class Position:
 def _was_kept(waiting: Loop, ended: Loop) -> bool:
     """Whether a loop that still waits is no outer loop. One with a single batch is more often a kept look."""
     if waiting.is_look:
-        return waiting.overtaken > 1 or ended.cursor > Cursor(waiting.start.epoch + 1)
+        return waiting.by_hand or waiting.overtaken > 1 or ended.cursor > Cursor(waiting.start.epoch + 1)
     return waiting.overtaken > _MOST_INNER

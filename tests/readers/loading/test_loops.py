@@ -234,3 +234,11 @@ def test_two_inner_loops_leave_the_outer_its_state(reader):
     next(outer), next(outer)
     list(itertools.islice(loader, 3))
     assert sorted(flat(loader)) == ALL and place_of(loader.state_dict()) == 8
+
+
+@pytest.mark.parametrize("steps", [3, 6])
+def test_a_look_that_was_kept_has_no_say_in_the_state_after_the_next_loop(reader, steps):
+    loader = Loader(reader, 4)
+    next(kept := iter(loader))
+    list(itertools.islice(loader, steps))
+    assert kept and place_of(loader.state_dict()) == 4 * steps
