@@ -142,7 +142,7 @@ def through_hdf5(rng, folder, columns):
 def through_torch(rng, folder, columns):
     tensors = {"x": {name: torch.from_numpy(column) for name, column in columns.items()}}
     torch.save(tensors, folder / "a.pt", _use_new_zipfile_serialization=rng.random() < 0.5)
-    return flattened(torch.load(folder / "a.pt"))
+    return flattened(torch.load(folder / "a.pt", weights_only=False))
 
 
 def through_pickle(rng, folder, columns):

@@ -2,7 +2,7 @@
 
 import copy
 import json
-import pickle
+import operator
 
 import numpy as np
 import pytest
@@ -89,7 +89,7 @@ def test_a_collate_fns_edits_are_honoured(store, edit, at):
     assert_same(next(iter(DataLoader(reader, 4, collate_fn=collate))), collate(list(reader)))
 
 
-@pytest.mark.parametrize("use", [list, tuple, copy.copy, lambda s: [] + s, lambda s: pickle.loads(pickle.dumps(s))])  # noqa: RUF005
+@pytest.mark.parametrize("use", [list, tuple, copy.copy, copy.deepcopy, lambda samples: operator.add([], samples)])
 def test_the_samples_are_a_real_list(store, use):
     samples = Items(store).__getitems__([2, 1])
     assert isinstance(samples, list) and len(samples) == 2
