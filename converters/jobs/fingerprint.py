@@ -21,6 +21,7 @@ from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNa
 from typing import Any, NamedTuple
 
 _BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__dataclass_fields__", "__dataclass_params__", "_abc_impl"}
+_BOOKKEEPING |= {"__annotate_func__", "__annotations_cache__"}  # from Python 3.14
 _LIKE_A_PATH = re.compile(r"/.*\w|.*\w[./]\w+")
 _LONGEST_PATH = 1024
 _MOST_IN_A_FOLDER = 1000
