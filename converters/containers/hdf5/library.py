@@ -121,6 +121,7 @@ class _Hdf5File:
 
     def read_rows(self, node: Encoded, start: int, stop: int) -> Any:
         dataset, shape = self.file[node.name], (stop - start, *node.shape[1:])
+        _prepare(dataset.id.get_create_plist(), dataset.name)  # Another helper may have surveyed the file.
         size = math.prod(shape) * dataset.dtype.itemsize
         self._allow_time(len(self.data) if node.dtype.hasobject else size)
         if size <= 4 * ANSWER_BYTES or dataset.dtype.kind not in "biufc":

@@ -8,6 +8,8 @@ from support.conversions import assert_items, converted, refused
 from support.legacy_files import hdf5_items
 
 from shardset.converters import convert, verify
+from shardset.converters.containers.hdf5 import process
+from shardset.converters.containers.hdf5.files import open_hdf5
 from shardset.format import Store
 
 ITEMS = [
@@ -179,3 +181,12 @@ def test_links_to_other_files_and_foreign_layouts_are_refused(old, new, change, 
     with h5py.File(hdf5_items(old, [{"a": np.arange(3)}]), "a") as file:
         change(file, str(other))
     refused(old, new, f"train.data: .*{message}")
+
+
+def test_a_helper_that_did_not_open_the_file_loads_its_filter_too(old):
+    x = np.arange(500_000.0).reshape(-1, 100)
+    with h5py.File(old / "a.h5", "w") as file:
+        file.create_dataset("x", data=x, **hdf5plugin.Blosc())
+    tree = open_hdf5(old / "a.h5")
+    process._close_all()
+    assert np.array_equal(tree.root["x"][:5], x[:5])
