@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 from workloads import CROP, PAIR, WINDOW, Array, Batch, Workload
 
 from shardset.format import Writer
@@ -54,8 +54,21 @@ def endless(loader: Iterable[Any]) -> Iterator[Batch]:
         yield batch if isinstance(batch, dict) else {"x": batch}
 
 
+class OneByOne(Dataset[Any]):
+    """A user's own class around a reader."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+
+    def __len__(self) -> int:
+        return len(self.reader)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.reader[index]
+
+
 class Shardset(Contender):
-    variants: ClassVar = {"Loader": "ours", "DataLoader": "ours"}
+    variants: ClassVar = {"Loader": "ours", "DataLoader": "ours", "reader[i]": "ours"}
 
     def write(self, shards: int = 16) -> None:
         values = self.work.values
@@ -73,8 +86,9 @@ class Shardset(Contender):
         return Crops(source, CROP) if name == "crops" else Rows(source) if name == "rows" else Items(source)
 
     def batches(self, variant: str, seed: int) -> Iterator[Batch]:
-        if variant == "DataLoader":
-            return endless(DataLoader(self.reader(), self.work.batch, shuffle=True))
+        if variant != "Loader":
+            dataset = self.reader() if variant == "DataLoader" else OneByOne(self.reader())
+            return endless(DataLoader(dataset, self.work.batch, shuffle=True))
         return iter(Loader(self.reader(), self.work.batch, seed=seed, epochs=None))
 
 

@@ -29,7 +29,7 @@ class Legacy(Contender):
     lacks = () if "LEGACY_READERS" in os.environ else tuple(MODULES)
 
     def write(self) -> None:
-        files, work = importlib.import_module("legacy_files"), self.work
+        files, work = importlib.import_module("support.legacy_files"), self.work
         if work.name == "rows":
             files.pt_chunk(self.folder, torch.from_numpy(work.values["x"]))
         elif work.name == "windows":

@@ -132,7 +132,8 @@ def wanted_megabytes(work: Workload, store: Store) -> float:
 def uncached(workload: str, root: Path, rounds: int) -> dict[str, float]:
     """Reading 1% of a dataset that was just evicted stands in for a dataset far larger than RAM."""
     with measure.process() as writer:
-        entries = [e for e in writer.submit(prepare, UNCACHED, workload, 6, root).result() if e.variant != "DataLoader"]
+        entries = writer.submit(prepare, UNCACHED, workload, 6, root).result()
+    entries = [entry for entry in entries if entry.variant not in ("DataLoader", "reader[i]")]
     runs: dict[Entry, list[tuple[float, float]]] = {entry: [] for entry in entries}
     with measure.process() as reader:
         for seed, entry in itertools.product(range(1, rounds + 1), entries):
@@ -155,7 +156,9 @@ def report(results: Figures, is_cached: bool) -> None:
         ("Loader", "documented interface", CACHED, ["documented"]),
         ("Loader", "raw variant", CACHED, ["raw"]),
         ("Loader", "legacy reader", CACHED, ["legacy"]),
+        ("DataLoader", "documented interface", CACHED, ["documented"]),
         ("DataLoader", "legacy reader", CACHED, ["legacy"]),
+        ("reader[i]", "legacy reader", CACHED, ["legacy"]),
     ]
     if not is_cached:
         comparisons = [
