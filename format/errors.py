@@ -91,3 +91,9 @@ def os_errors(path: StrPath, action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise ShardsetError(f"can't {action}: {error.strerror or error}.", error.filename or path) from error
+
+
+def require_bool(name: str, value: object) -> None:
+    """Any text would count as True, even "no"."""
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} is True or False, not {value!r}.")

@@ -21,10 +21,8 @@ def split(
     dtype = item_dtype(store)
     items = np.concatenate([np.zeros(0, dtype), *(chunk.astype(dtype) for chunk in selection.chunks())])
     if by is None:
-        _, firsts, copies = np.unique(items, return_index=True, return_inverse=True)
-        held, once = np.zeros(len(items), bool), np.sort(firsts)
-        held[once] = _by_addition(store, items[once], fraction, seed)
-        held = held[firsts[copies]]  # an item that was selected twice stays on one side
+        once = _distinct(items)
+        held = np.isin(items, once[_by_addition(store, once, fraction, seed)])
     else:
         hashes = (derive(0, seed, _values(store.field(by), chunk, take)) for chunk in selection.chunks())
         held = np.concatenate([np.zeros(0, bool), *(hashed < np.uint64(fraction * 2**64) for hashed in hashes)])
@@ -32,6 +30,11 @@ def split(
         what = f"{len(items):,} items" if by is None else f"the values of {by!r}, with seed {seed},"
         raise UsageError(f"{fraction} of {what} leaves one side of the split empty.", store.path)
     return items[~held], items[held]
+
+
+def _distinct(items: Array) -> Array:
+    """Each item where it first stands, so that one selected twice stays on one side. Rising items need no sort."""
+    return items if (items[1:] > items[:-1]).all() else items[np.sort(np.unique(items, return_index=True)[1])]
 
 
 def _by_addition(store: Store, items: Array, fraction: float, seed: int) -> Array:

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from ..dtypes import Ints
-from ..errors import BadValue, ShardsetError, StrPath, UsageError, located, os_errors
+from ..errors import BadValue, ShardsetError, StrPath, UsageError, located, os_errors, require_bool
 from ..read.field import Field, take_run
 from ..read.store import Store
 from ..spec.header import data_start, open_listed
@@ -44,8 +44,7 @@ def merge(
     """
     if isinstance(sources, str | os.PathLike | Store):
         raise UsageError(f"merge takes a list of datasets, not the one {sources!r}.")
-    if not isinstance(as_one, bool):
-        raise UsageError(f"as_one is True or False, not {as_one!r}.")
+    require_bool("as_one", as_one)
     with Stage(path, overwrite) as stage, os_errors(path, "write the dataset"):
         # Opened under the lock, so that appending to a dataset can't undo another job's append.
         stores = [source if isinstance(source, Store) else Store(source) for source in sources]

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from .. import system
-from ..errors import ShardsetError, StrPath, UsageError, Violation, os_errors, raise_first
+from ..errors import ShardsetError, StrPath, Violation, os_errors, raise_first, require_bool
 from ..spec.manifest import MANIFEST, Attachment, Manifest, encode_manifest, read_manifest
 from ..spec.rules import check_manifest, locate
 from .locking import lock
@@ -22,8 +22,7 @@ WORK = ".shardset-work"
 
 def check_destination(path: StrPath, overwrite: bool) -> None:
     """Refuse to replace a dataset unasked, and ever to replace what is not a dataset."""
-    if not isinstance(overwrite, bool):  # any text would count as True, even "no"
-        raise UsageError(f"overwrite is True or False, not {overwrite!r}.")
+    require_bool("overwrite", overwrite)
     root = Path(path)
     if root.exists() and not root.is_dir():
         raise ShardsetError("is a file, but a dataset is a folder. Choose another destination.", root)
