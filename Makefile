@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-slow test-all lint bench
 
 demo: .venv/installed-test
 	$(BIN)/python examples/demo.py
@@ -9,8 +9,10 @@ demo: .venv/installed-test
 test: .venv/installed-test
 	$(BIN)/pytest -m "not slow"
 
-test-all: .venv/installed-test .venv/installed-frameworks
-	$(BIN)/pytest
+test-slow: .venv/installed-test .venv/installed-frameworks
+	$(BIN)/pytest -m slow
+
+test-all: test test-slow
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/loading.py cached
