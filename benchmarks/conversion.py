@@ -117,13 +117,29 @@ def repeated_text():
     return pa.table({"text": pa.chunked_array([pa.array(["la" * 20_350] * 1024)] * 16)})
 
 
-def write_sparse(folder, keys):
+def sparse_items(keys):
     """Each item has 5 of the keys."""
-    folder.mkdir()
     chosen = (RNG.permutation(keys)[:5].tolist() for _ in range(50_000))
-    (folder / "a.pkl").write_bytes(
-        pickle.dumps([{f"key{key}": np.arange(key % 4 + 1) for key in own} for own in chosen])
-    )
+    return [{f"key{key}": np.arange(key % 4 + 1) for key in own} for own in chosen]
+
+
+def mixed_items():
+    """Text, a number, a matrix, a list of tokens, and in half of the items a mask."""
+    for number, length in enumerate(RNG.integers(5, 60, 50_000).tolist()):
+        tokens = RNG.integers(0, 30_000, length)
+        item = {"name": f"utt{number}", "label": length % 7, "x": np.ones((length, 4), "f4"), "ids": tokens.tolist()}
+        yield item | ({"mask": tokens > 99} if length % 2 else {})
+
+
+def write_pickle(folder, items):
+    folder.mkdir()
+    (folder / "a.pkl").write_bytes(pickle.dumps(list(items)))
+
+
+def write_sparse_lines(folder, keys):
+    folder.mkdir()
+    lines = (json.dumps(item, default=np.ndarray.tolist) + "\n" for item in sparse_items(keys))
+    (folder / "a.jsonl").write_text("".join(lines))
 
 
 def timed(function, *arguments):
@@ -222,8 +238,10 @@ CASES = {
     "jsonl-gzip": (lambda folder: write_lines(folder, "a.jsonl.gz", partial(gzip.open, compresslevel=1)), READ_LINES),
     "parquet": (lambda folder: write_parquet(folder, pa.Table.from_pylist(list(documents()))), READ_PARQUET),
     "parquet-repeats": (lambda folder: write_parquet(folder, repeated_text()), READ_PARQUET),
-    "sparse-30": (lambda folder: write_sparse(folder, 30), READ_PICKLE),
-    "sparse-300": (lambda folder: write_sparse(folder, 300), READ_PICKLE),
+    "sparse-30": (lambda folder: write_pickle(folder, sparse_items(30)), READ_PICKLE),
+    "sparse-300": (lambda folder: write_pickle(folder, sparse_items(300)), READ_PICKLE),
+    "sparse-jsonl": (lambda folder: write_sparse_lines(folder, 30), READ_LINES),
+    "mixed-pickle": (lambda folder: write_pickle(folder, mixed_items()), READ_PICKLE),
 }
 
 

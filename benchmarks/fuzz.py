@@ -22,11 +22,10 @@ with atheris.instrument_imports(include=["shardset"]):
     from shardset.converters.items.settling import Settler
     from shardset.converters.kinds.arrays import Arrays
     from shardset.converters.kinds.json_lines import JsonLines
-    from shardset.converters.kinds.megatron import Megatron
     from shardset.converters.kinds.npy_len import NpyLen
-    from shardset.converters.kinds.pkl_segments import PklSegments
+    from shardset.converters.kinds.pickles import PklSegments
     from shardset.converters.kinds.pt_chunks import PtChunks
-    from shardset.converters.kinds.raw_tokens import RawTokens
+    from shardset.converters.kinds.tokens import Megatron, RawTokens
     from shardset.converters.options import Options
     from shardset.converters.scope import Scope
     from shardset.format import ShardsetError

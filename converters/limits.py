@@ -48,7 +48,11 @@ def check_depth(depth: int) -> None:
 
 
 def check_fields(count: int) -> None:
-    FIELDS.check(count, "there are more than {:,} fields. Many items belong in a list, not under named keys.")
+    FIELDS.check(
+        count,
+        "there are more than {:,} fields. Many items belong in a list, not under named keys; "
+        "a dict in an item whose keys vary stays one field with --cast NAME=json.",
+    )
 
 
 def check_repeats(count: int) -> None:

@@ -13,12 +13,15 @@ _COUNTED = re.compile(r"(?i)(?<![a-z])((?:mini|micro)?(?:shard|part|chunk|batch|
 _ONE_OF = re.compile(r"[-_.]?([0-9]+)[-_]?of[-_]?([0-9]+)(?:-[0-9a-f]{8,})?")  # The Hub may add a checksum.
 _CLOSING = re.compile(r"[-_.]?[0-9]+([-_][0-9]+)*$")
 _PAIR = re.compile(r"(?:(.*)_)?([0-9]+)_([0-9]+)")
-_SPLIT = r"train(?:ing|set)?|val(?:id|idation)?|dev|test(?:ing|set)?|eval(?:uation)?|h[eo]ld[-_]?out"
+_WORD_START = r"(?:(?<![a-zA-Z])|(?<=[a-z])(?=[A-Z]))"  # also in camelCase
+_WORD_END = r"(?:(?![a-zA-Z])|(?<=[a-z])(?=[A-Z]))"
+_SPLIT = r"train(?:ing|val)?|trn|val(?:id|idation)?|dev|test(?:ing)?|tst|eval(?:uation)?|h[eo]ld[-_]?out"
 _BACKUP = r"backups?|bak|bk|old|orig|copy"
 LAYER = r"(?:layers?|blocks?|blk)"
+_SPLITS = re.compile(rf"{_WORD_START}(?i:[xy]?({_SPLIT})(?:set|data)?){_WORD_END}")
 _ROLE = re.compile(
-    rf"(?i)(?<![a-z])(?:{_SPLIT}|{_BACKUP})(?![a-z])"
-    rf"|(?<!p){LAYER}[-_.= ]?[0-9]+|(?<![a-z0-9])(?:l|h\.)[0-9]+(?![a-z0-9])"
+    rf"{_SPLITS.pattern}|(?i:(?<![a-z])(?:{_BACKUP})(?![a-z])"
+    rf"|(?<!p){LAYER}[-_.= ]?[0-9]+|(?<![a-z0-9])(?:l|h\.)[0-9]+(?![a-z0-9]))"
     r"|\([0-9]+\)|~$"
 )
 
@@ -36,7 +39,11 @@ def stem_of(path: Path) -> str:
 
 def roles_in(name: str) -> list[str]:
     """The words that mark a split, a layer or a backup copy."""
-    return _ROLE.findall(name)
+    return [match[0] for match in _ROLE.finditer(name)]
+
+
+def splits_in(name: str) -> set[str]:
+    return {split.lower() for split in _SPLITS.findall(name)}
 
 
 def without_counters(stem: str) -> str:

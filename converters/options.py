@@ -42,6 +42,10 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
             None if dtype is None else as_dtype(dtype).name,
         )
 
+    @property
+    def as_json(self) -> frozenset[str]:
+        return frozenset(name for name, dtype in self.cast.items() if dtype == "json")
+
     def keeps(self, name: str) -> bool:
         return self.fields is None or name in self.fields
 

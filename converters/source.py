@@ -67,6 +67,8 @@ class Source(ABC):
     """Whether reading a file that has a `count` takes next to no Python, so that threads can share the work."""
     only_waits: ClassVar[bool] = False
     """Whether another process does most of the reading."""
+    has_documents: ClassVar[bool] = False
+    """Whether a file that is one item is known to be one document, and not a stream of many."""
     free_names: ClassVar[bool] = True
     """Whether a file can be called anything, so that `train` in a name marks a split only if all names mark one."""
 

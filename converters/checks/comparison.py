@@ -14,10 +14,11 @@ from ...format.dtypes import Array
 from ...format.write.values import elements_of
 from ..batch import Batch, entries
 from ..containers.tree import LazyArray, LongList, Tagged
-from ..containers.values import ARRAYS, LISTS, SCALARS, as_metadata, plain, types_in
+from ..containers.values import ARRAYS, LISTS, SCALARS, plain, types_in
 from ..options import Options
 from ..source import FileLayout
 from .cursor import CHUNK_ITEMS, FieldCursor
+from .metadata import check_value, has_value
 from .values import ValueCheck
 
 STEP_BYTES = 32 << 20
@@ -74,15 +75,14 @@ class Comparison:
 
     def _columns(self, node: Any, name: str | None) -> None:
         """Each leaf is a column, or is in the part's metadata."""
-        in_metadata = self.part.metadata.get("values", {})
-        if (full_name := self.layout.bare if name is None else name) in in_metadata and type(node) is not Tagged:
-            if as_metadata(node) != in_metadata[full_name]:
-                raise ShardsetError(f"its value {full_name!r} differs from that in {self.store.path}.", field=full_name)
-        elif type(node) in (dict, Tagged) or (type(node) is tuple and not SCALARS.issuperset(map(type, node))):
+        full_name = self.layout.bare if name is None else name
+        if has_value(self.part, full_name) and type(node) is not Tagged and (name or type(node) is not dict):
+            check_value(full_name, node, self.part, self.store)
+        elif _has_members(node):
             for child_name, child in self._children(node, name):
                 self._columns(child, child_name)
         elif type(node) not in LISTS and not getattr(node, "shape", ()):
-            raise ShardsetError(f"its value {full_name!r} is not in {self.store.path}.", field=full_name)
+            check_value(full_name, node, self.part, self.store)
         elif self.options.keeps_some_of(full_name):
             self._check_count(len(node))
             size = 1 if type(node) in LISTS else node.dtype.itemsize * int(np.prod(node.shape[1:]))
@@ -139,7 +139,9 @@ class Comparison:
         kind, cursor = type(node), None if name is None else self._cursor(name)
         if cursor is not None and cursor.upcoming == item and kind is not Tagged:
             self.check.value(cursor.field, item, *cursor.take(), node)
-        elif kind is Tagged or (isinstance(node, Mapping) and (node or name is None)) or _holds_arrays(node):
+        elif (
+            kind is Tagged or (isinstance(node, Mapping) and (name is None or _has_values(node))) or _holds_arrays(node)
+        ):
             for child_name, child in self._children(node, name):
                 self._value(child, child_name, item)
         elif name is None:
@@ -177,6 +179,17 @@ class Comparison:
 
     def _fewer_items(self, item: int) -> ShardsetError:
         return ShardsetError(f"it has no item to match item {item:,} of {self.store.path}.")
+
+
+def _has_members(node: Any) -> bool:
+    if type(node) is tuple:
+        return not SCALARS.issuperset(map(type, node))
+    return type(node) is Tagged or (type(node) is dict and bool(node))
+
+
+def _has_values(record: Mapping[str, Any]) -> bool:
+    """Only a member that is stored shows that its record was there."""
+    return any(value is not None for value in record.values())
 
 
 def _holds_arrays(node: Any) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...format import Part, ShardsetError, Store
-from ..containers.tree import Tree
+from ...format import Part, Store
 from ..options import Options
 from ..source import FileLayout, Piece, Source, reading
 from .comparison import Comparison
+from .metadata import check_attributes
 
 
 class FilePart(NamedTuple):
@@ -33,11 +33,3 @@ def compare_files(source: Source, store: Store, options: Options, files: Sequenc
                 tree.root, piece.start, None if stop is None else piece.stop
             )
             check_attributes(tree, part, store)
-
-
-def check_attributes(tree: Tree, part: Part, store: Store) -> None:
-    for name, value in tree.attributes.items():
-        stored = [found for key, found in part.metadata.items() if key.lstrip("@") == name.lstrip("@")]
-        # Release 0.1.0 did not record the types of Arrow's columns, which their values show well enough.
-        if value not in stored and not (name == "types" and "rules" not in store.metadata["conversion"]):
-            raise ShardsetError(f"its attribute {name!r} is not in {store.path}, or differs there.")

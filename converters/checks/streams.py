@@ -12,7 +12,8 @@ from ..containers.tree import LongList, Tagged
 from ..containers.values import plain
 from ..options import Options
 from ..source import Source, reading
-from .files import FilePart, check_attributes
+from .files import FilePart
+from .metadata import check_attributes
 from .values import ValueCheck
 
 

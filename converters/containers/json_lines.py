@@ -12,6 +12,7 @@ import msgspec
 from ...format import ShardsetError
 from .file_bytes import BLOCK_BYTES, COMPRESSED, blocks_of, content_blocks, starts_with
 
+LONGEST_FIRST_LINE = 1 << 24
 _decode = msgspec.json.Decoder().decode
 
 
@@ -20,6 +21,20 @@ def estimated_size(path: Path) -> int:
     with path.open("rb") as file, closing(content_blocks(file)) as blocks:
         size = sum(len(block) for _, block in zip(range(4), blocks, strict=False))
         return size * path.stat().st_size // max(file.tell(), 1)
+
+
+def has_several_records(path: Path) -> bool:
+    """Whether the first two lines are each a whole dict, which those of one JSON document never are."""
+    with path.open("rb") as file:
+        lines = [file.readline(LONGEST_FIRST_LINE).removeprefix(codecs.BOM_UTF8).strip() for _ in range(2)]
+    return all(line.startswith(b"{") and line.endswith(b"}") for line in lines)
+
+
+def is_one_list(path: Path) -> bool:
+    """Whether the content starts as a list and has no second line, as `json.dump` writes a list."""
+    with path.open("rb") as file, closing(content_blocks(file)) as blocks:
+        start = next(blocks, b"").strip()
+    return start.startswith(b"[") and b"\n" not in start
 
 
 def read_values(path: Path, start: int = 0, stop: int | None = None) -> Iterator[list[Any]]:

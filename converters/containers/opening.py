@@ -16,7 +16,7 @@ PICKLE_SUFFIXES = ".pkl", ".pickle"
 COMPRESSED_PICKLE_SUFFIXES = ".pkl.zst", ".pkl.gz", ".pkl.bz2", ".pkl.xz"
 TORCH_SUFFIXES = ".pt", ".pth"
 ARRAY_SUFFIXES = ".npy", ".npz", ".safetensors"
-ARROW_SUFFIXES = ".parquet", ".arrow"
+ARROW_SUFFIXES = ".parquet", ".pq", ".arrow", ".feather"
 # Only magic numbers that are too long to turn up by chance at the start of other data.
 _MAGICS = {
     "a zip archive": (ZIP,),

@@ -13,7 +13,7 @@ Run = list[Any] | Batch | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Tree:
-    """`attributes` is what the file says about itself, as JSON. Unless it is `seekable`, each opening reads it all."""
+    """`attributes` is what the file says about itself. Unless it is `seekable`, each opening reads it all."""
 
     root: Any
     attributes: Mapping[str, Any] = field(default_factory=dict)

@@ -2,7 +2,6 @@
 
 import base64
 import itertools
-import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -18,8 +17,7 @@ NUMBERS = frozenset({bool, int, float})
 SCALARS = NUMBERS | {str, bytes, type(None)}
 LISTS = frozenset({list, tuple, Uneven})
 ARRAYS = frozenset({np.ndarray, LazyArray, Tagged})
-BYTES_TAG, FLOAT_TAG, DICT_TAG = TAGS = "$bytes", "$float", "$dict"
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+BYTES_TAG, FLOAT_TAG, TEXT_TAG, DICT_TAG = TAGS = "$bytes", "$float", "$text", "$dict"
 _NESTS = LISTS | {dict}
 
 
@@ -65,28 +63,21 @@ def types_in(value: Any) -> set[type]:
 
 
 def as_json(value: Any) -> Any:
-    """As strict JSON. Bytes, NaN and the infinities become dicts with one of the `TAGS`, which `from_json` undoes."""
+    """As strict JSON. What that has no word for becomes a dict with one of the `TAGS`, which `from_json` undoes."""
     if type(value) in _NESTS:
         types_in(value)
     return _tagged(value)
 
 
-def as_metadata(value: Any) -> Any:
-    """The same, for people to read: NaN and the infinities are text."""
-
-    def readable(tagged: dict[str, Any]) -> Any:
-        return next((text for code, text in _NOT_FINITE.items() if tagged == {FLOAT_TAG: code}), tagged)
-
-    return json.loads(json.dumps(as_json(value)), object_hook=readable)
-
-
 def _tagged(value: Any) -> Any:
-    if type(value) in (int, str):
+    if type(value) is int or (type(value) is str and value.isascii()):
         return value
     value = plain(value)
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, float) and not math.isfinite(value):
         return {FLOAT_TAG: str(value)}
+    if isinstance(value, str) and not is_unicode(value):
+        return {TEXT_TAG: base64.b64encode(value.encode(errors="surrogatepass")).decode()}
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, bytes | bytearray):
@@ -104,7 +95,7 @@ def _tagged(value: Any) -> Any:
 
 
 def from_json(value: Any) -> Any:
-    """A JSON field's value, with the bytes, NaNs and infinities that the source had there."""
+    """A JSON field's value, with the bytes, NaNs, infinities and broken text that the source had there."""
     if isinstance(value, list):
         return [from_json(entry) for entry in value]
     if not isinstance(value, dict):
@@ -113,8 +104,19 @@ def from_json(value: Any) -> Any:
         return base64.b64decode(value[BYTES_TAG])
     if value.keys() == {FLOAT_TAG}:
         return float(value[FLOAT_TAG])
+    if value.keys() == {TEXT_TAG}:
+        return base64.b64decode(value[TEXT_TAG]).decode(errors="surrogatepass")
     entries = value[DICT_TAG] if value.keys() == {DICT_TAG} else value
     return {key: from_json(entry) for key, entry in entries.items()}
+
+
+def is_unicode(text: str) -> bool:
+    """Python's strings and JSON's may hold half of a surrogate pair, as scraped text that was cut short often does."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def text_or_bytes(data: bytes | memoryview) -> str | bytes:

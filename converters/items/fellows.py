@@ -17,7 +17,8 @@ _STATISTICS = re.compile(
 _SAMPLE = re.compile(
     r"(?i)(?<![a-z])(utt(erance)?|sample|item|example|ima?ge?|clip|audio|video|frame|episode)(?![a-z])"
 )
-FEW_FILES = 8
+_WORD_AND_NUMBER = re.compile(r"[^0-9]*[a-zA-Z][-_.]([0-9]+)")
+FEW_FILES, MOST_LAYERS = 8, 128
 
 
 def with_notes(pieces: list[Piece], *notes: str) -> list[Piece]:
@@ -72,25 +73,37 @@ def names_its_rows(piece: Piece) -> bool:
 
 def check_one_reading(datasets: Sequence[Sequence[Piece]], listed: bool) -> None:
     """Stops where the rows of some files could be items, but so could the files."""
-    apart: dict[object, list[Piece]] = {}
+    alone: dict[object, list[Piece]] = {}
     for pieces in datasets:
-        # Numbers that run backwards are no ranges, however much the names look like those of chunks.
-        backwards = any(pair[1] > pair[2] for piece in pieces if (pair := closing_pair(piece.path)))
-        forms = ("columns", "chunk") if backwards else ("columns",)
-        doubtful = [piece for piece in pieces if piece.layout.form in forms and _could_be_one_item(piece)]
-        if len(pieces) == 1 and doubtful:
-            path, arrays = doubtful[0].path, doubtful[0].shapes.items()
-            alike = path.parent, *roles_in(path.name), *((name, dtype, len(shape)) for name, (dtype, shape) in arrays)
-            apart.setdefault(alike, []).extend(doubtful)
-        elif doubtful and not listed and _are_like_named(pieces):
+        if not (doubtful := _doubtful(pieces)):
+            continue
+        if len(pieces) == 1:
+            alone.setdefault(_sort_of(pieces[0]), []).extend(pieces)
+        elif not listed and _are_like_named(pieces):
             raise _two_readings([piece for piece in pieces if piece.shapes])
-        elif len(doubtful) > 1 + listed and not _look_like_a_series(doubtful):
+        elif len(doubtful) > (2 if listed else 1) and not _look_like_a_series(doubtful):
             raise _two_readings(doubtful)
-    for pieces in apart.values():
-        row_shapes = {tuple(shape[1:] for _, shape in piece.shapes.values()) for piece in pieces}
-        uneven = len(row_shapes) == 1 and not _evenly_cut(pieces)
-        if len(pieces) > 1 and (uneven or len(row_shapes) > 2 or _named_as_samples(pieces)):
+    for pieces in alone.values():
+        if len(pieces) > 1 and _look_like_items(pieces):
             raise _two_readings(pieces)
+
+
+def reading_notes(pieces: Sequence[Piece]) -> Iterator[str]:
+    if len(_doubtful(pieces)) > 1:
+        yield "Each row of these files is an item. If each file is one, convert again with --from array-files."
+
+
+def _doubtful(pieces: Sequence[Piece]) -> list[Piece]:
+    # Numbers that run backwards are no ranges, however much the names look like those of chunks.
+    backwards = any(pair[1] > pair[2] for piece in pieces if (pair := closing_pair(piece.path)))
+    forms = ("columns", "chunk") if backwards else ("columns",)
+    return [piece for piece in pieces if piece.layout.form in forms and _could_be_one_item(piece)]
+
+
+def _sort_of(piece: Piece) -> tuple[object, ...]:
+    """Equal for files that could be items of one dataset."""
+    arrays = [(name, dtype, len(shape)) for name, (dtype, shape) in piece.shapes.items()]
+    return piece.path.parent, *roles_in(piece.path.name), *arrays
 
 
 def _could_be_one_item(piece: Piece) -> bool:
@@ -106,13 +119,34 @@ def _are_like_named(pieces: Sequence[Piece]) -> bool:
 
 
 def _look_like_a_series(pieces: Sequence[Piece]) -> bool:
-    if _named_as_samples(pieces) or len({tuple(s[1:] for _, s in piece.shapes.values()) for piece in pieces}) > 1:
+    """Equal lengths alone show nothing: images and clips have them too."""
+    if _named_as_samples(pieces) or len(_row_shapes(pieces)) > 1:
         return False
-    counts = list(map(_rows, pieces))
     if len(pieces) <= FEW_FILES and all(roles_in(piece.path.name) for piece in pieces):
         return True
-    # Of two files, the second is shorter half of the time; and a series has more rows in a file than it has files.
-    return _evenly_cut(pieces) and counts[0] == counts[1] and len(pieces) <= max(counts[0], FEW_FILES)
+    counts = list(map(_rows, pieces))
+    is_even = _evenly_cut(pieces) and counts[0] == counts[1]  # Of two files, the second is shorter half of the time.
+    more_rows_than_files = len(pieces) <= max(counts[0], FEW_FILES)
+    return is_even and more_rows_than_files and (counts[-1] < counts[0] or _counted_from_the_start(pieces))
+
+
+def _counted_from_the_start(pieces: Sequence[Piece]) -> bool:
+    """As `emb_0` and `emb_1` are, but not `0` and `1`, nor `LJ001-0001` and `LJ001-0002`."""
+    matches = [_WORD_AND_NUMBER.fullmatch(stem_of(piece.path)) for piece in pieces]
+    numbers = sorted(int(match[1]) for match in matches if match)
+    return numbers in (list(range(len(pieces))), list(range(1, len(pieces) + 1)))
+
+
+def _look_like_items(pieces: Sequence[Piece]) -> bool:
+    """Of files that would each become a dataset, as the layers of a model do."""
+    row_shapes = _row_shapes(pieces)
+    uneven = len(row_shapes) > 2 or (len(row_shapes) == 1 and not _evenly_cut(pieces))
+    words = {re.sub("[0-9]+", "", piece.path.name) for piece in pieces}
+    return uneven or _named_as_samples(pieces) or len(words) > FEW_FILES or len(pieces) > MOST_LAYERS
+
+
+def _row_shapes(pieces: Sequence[Piece]) -> set[object]:
+    return {tuple(shape[1:] for _, shape in piece.shapes.values()) for piece in pieces}
 
 
 def _evenly_cut(pieces: Sequence[Piece]) -> bool:

@@ -1,6 +1,6 @@
 """How one item's values are named, and how many items become columns."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,17 @@ from ..limits import check_depth, check_fields
 
 _PYTHONS = SCALARS | LISTS | {dict}
 STACKED_BYTES = 1 << 24
+SHORT_BATCH = 100  # The Writer takes fewer items faster one by one.
 SPARSE = 4  # Items go one by one if they have fewer than one in this many of the fields.
 
 
-def fields_of(value: Any, bare: str) -> dict[str, Any]:
-    """`{"a": {"b": x}, "c": (y, z)}` has the fields `a/b`, `c/0` and `c/1`. Anything else is the field `bare`."""
+def fields_of(value: Any, bare: str, whole: Collection[str] = ()) -> dict[str, Any]:
+    """`{"a": {"b": x}, "c": (y, z)}` has the fields `a/b`, `c/0` and `c/1`. Anything else is the field `bare`.
+
+    The values named in `whole` are not taken apart.
+    """
     fields: dict[str, Any] = {}
-    _add_leaves(fields, value, None, bare, 0)
+    _add_leaves(fields, value, None, bare, whole, 0)
     return fields
 
 
@@ -45,9 +49,13 @@ def _add(fields: dict[str, Any], name: str, leaf: Any) -> None:
     fields[name] = leaf
 
 
-def _add_leaves(fields: dict[str, Any], value: Any, name: str | None, bare: str, depth: int) -> None:
+def _add_leaves(
+    fields: dict[str, Any], value: Any, name: str | None, bare: str, whole: Collection[str], depth: int
+) -> None:
     kind, inside = type(value), _types_in_list(value) if type(value) in LISTS else set()
-    if not (kind is Tagged or (kind is dict and (value or name is None)) or not ARRAYS.isdisjoint(inside)):
+    # A record of nothing but nulls stays whole: taken apart, it would leave no trace.
+    is_record = kind is dict and (name is None or any(child is not None for child in value.values()))
+    if name in whole or not (kind is Tagged or is_record or not ARRAYS.isdisjoint(inside)):
         _add(fields, bare if name is None else name, _with_plain_entries(value, inside) if inside else plain(value))
         return
     check_depth(depth + 1)
@@ -56,7 +64,7 @@ def _add_leaves(fields: dict[str, Any], value: Any, name: str | None, bare: str,
         if is_ready and child_name is not None:
             _add(fields, child_name, child)
         else:
-            _add_leaves(fields, child, child_name, bare, depth + 1)
+            _add_leaves(fields, child, child_name, bare, whole, depth + 1)
     check_fields(len(fields))
 
 
@@ -82,19 +90,24 @@ def _as_python(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else plain(value)
 
 
-def items_of(run: list[Any], bare: str) -> Iterator[Item | Batch]:
+def items_of(run: list[Any], bare: str, whole: Collection[str]) -> Iterator[Item | Batch]:
     """An item for each entry, where a Batch stands for several; as one batch if they are small and much alike."""
     run = [{bare: entry} if type(entry) is np.ndarray else entry for entry in run]
     if batch := _stacked(run):
         yield batch
         return
-    items = [entry if type(entry) is Batch else fields_of(entry, bare) for entry in run]
+    run = [item for entry in run for item in (dicts_of(entry) if _is_short_batch(entry) else [entry])]
+    items = [entry if type(entry) is Batch else fields_of(entry, bare, whole) for entry in run]
     dicts = [item for item in items if type(item) is dict]
     names = set[str]().union(*dicts)
     if len(dicts) == len(items) and 0 < len(names) * len(dicts) <= SPARSE * sum(map(len, dicts)):
         yield Batch(transposed(dicts))
     else:
         yield from items
+
+
+def _is_short_batch(entry: Any) -> bool:
+    return type(entry) is Batch and max(entry.counts().values()) < SHORT_BATCH
 
 
 def transposed(items: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

@@ -1,7 +1,8 @@
 """What an item is: an entry of a list, a row of equally long columns, or else the whole file."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,18 @@ import numpy as np
 from ...format import ShardsetError
 from ..batch import Batch, Item
 from ..containers.tree import LazyArray, LongList, Tagged, Tree, beside
-from ..containers.values import ARRAYS, LISTS, NUMBERS, SCALARS, as_metadata, plain
+from ..containers.values import ARRAYS, LISTS, NUMBERS, SCALARS, plain
 from ..limits import check_depth
-from ..names import some_of
+from ..names import some_of, splits_in
+from ..options import Options
 from ..source import FileLayout, Piece
 from .fields import branches, fields_of, items_of, named, transposed
+from .metadata import as_metadata
 
 RUN = 1000
+MANY_COLUMNS = 8  # whose names differ only in a number
 STEP_BYTES = 64 << 20
 LARGE_ENTRY_BYTES = 1 << 16
-Keeps = Callable[[str], bool]
 
 
 def layout_of(root: Any, bare: str) -> FileLayout:
@@ -62,51 +65,77 @@ def members(root: Any, bare: str) -> dict[str, Any]:
     return named(walk(root, None, 0))
 
 
-def describe(path: Path, tree: Tree, layout: FileLayout, keeps: Keeps) -> Piece:
+def describe(path: Path, tree: Tree, layout: FileLayout, options: Options) -> Piece:
     """All that a job needs to know of a file before it reads it."""
-    root, piece = _prompts(tree.root, layout), Piece(path, metadata=tree.attributes, layout=layout)
+    root, piece = _prompts(tree.root, layout), Piece(path, metadata=as_metadata(tree.attributes), layout=layout)
     if layout.form == "whole":
-        item = fields_of(root, layout.bare)
-        shapes = {name: _shape(leaf) for name, leaf in item.items() if type(leaf) is np.ndarray}
-        flat = item and all(len(shapes.get(name, ("", ()))[1]) == 1 for name in item)
-        count = max(map(len, item.values())) if flat and tree.seekable else None
-        return replace(piece, count=count, stream=True, fields=list(item), shapes=shapes)
+        return _as_one_item(piece, fields_of(root, layout.bare, options.as_json), tree.seekable)
     if type(root) is LongList:
         return replace(piece, count=root.count)
     if layout.form == "entries":
         return replace(piece, count=len(root) if tree.seekable and _are_large(path, len(root)) else None)
-    leaves = members(root, layout.bare)
-    columns = _columns(leaves, keeps)
+    return _as_rows(piece, members(root, layout.bare), tree, options)
+
+
+def _as_one_item(piece: Piece, item: Item, seekable: bool) -> Piece:
+    shapes = {name: _shape(leaf) for name, leaf in item.items() if type(leaf) is np.ndarray}
+    all_vectors = item and all(name in shapes and leaf.ndim == 1 for name, leaf in item.items())
+    count = max(map(len, item.values())) if all_vectors and seekable else None
+    return replace(piece, count=count, stream=True, fields=list(item), shapes=shapes)
+
+
+def _as_rows(piece: Piece, leaves: Mapping[str, Any], tree: Tree, options: Options) -> Piece:
+    columns = _columns(leaves, options)
+    if options.fields is None:
+        _check_one_split(columns)
     sequences = {name: leaf for name, leaf in leaves.items() if name in columns or _is_column_of_arrays(leaf)}
-    values = {name: as_metadata(leaf) for name, leaf in leaves.items() if name not in sequences}
-    lists = [column for column in sequences.values() if type(column) in LISTS]
+    values = {name: leaf for name, leaf in leaves.items() if name not in sequences}
+    has_lists = any(type(column) in LISTS for column in sequences.values())
     count = len(next(iter(columns.values())))
-    unaligned = [name for name in values if type(leaves[name]) in LISTS]
-    note = f"Lists of another length than the columns are in the parts' metadata: {some_of(unaligned)}."
     return replace(
         piece,
-        count=count if tree.seekable and (not lists or _are_large(path, count)) else None,
-        metadata=beside({"values": values} if values else {}, tree.attributes),
-        fields=None if lists else list(sequences),
+        count=count if tree.seekable and (not has_lists or _are_large(piece.path, count)) else None,
+        metadata=as_metadata(beside({"values": values} if values else {}, tree.attributes)),
+        fields=None if has_lists else list(sequences),
         shapes={name: _shape(leaf) for name, leaf in sequences.items()},
-        notes=[note] if unaligned else [],
+        notes=list(_notes(columns, values)),
     )
 
 
-def items_in(root: Any, piece: Piece, keeps: Keeps) -> Iterator[Item | Batch]:
-    form, bare = piece.layout
+def _check_one_split(columns: Collection[str]) -> None:
+    """Beside other columns, `train_mask` and `test_mask` are no splits."""
+    splits = list(map(splits_in, columns))
+    if all(splits) and len(set().union(*splits)) > 1:
+        raise ShardsetError(
+            f"it holds several splits ({some_of(list(columns))}), whose rows don't belong together. "
+            "Convert each with --fields; if they do belong together, name them all there."
+        )
+
+
+def _notes(columns: Collection[str], values: Mapping[str, Any]) -> Iterator[str]:
+    if unaligned := [name for name, leaf in values.items() if type(leaf) in LISTS]:
+        yield f"Lists of another length than the columns are in the parts' metadata: {some_of(unaligned)}."
+    if len(columns) > MANY_COLUMNS * len({re.sub("[0-9]+", "", name) for name in columns}):
+        yield (
+            f"Each of {some_of(list(columns), 3)} is a field, and each of their rows an item. "
+            "If those keys name items, save the values as a list, or write a source of your own."
+        )
+
+
+def items_in(root: Any, piece: Piece, options: Options) -> Iterator[Item | Batch]:
+    (form, bare), whole = piece.layout, options.as_json
     if form == "whole":
-        item = fields_of(root, bare)
+        item = fields_of(root, bare, whole)
         yield item if piece.count is None else {name: rows[piece.start : piece.stop] for name, rows in item.items()}
     elif form != "entries":
-        yield from _rows(_columns(members(_prompts(root, piece.layout), bare), keeps), piece)
+        yield from _rows(_columns(members(_prompts(root, piece.layout), bare), options), piece, whole)
     else:
         for run in root.runs(piece.start, piece.stop) if type(root) is LongList else [root[piece.start : piece.stop]]:
             if type(run) is list:
                 for start in range(0, len(run), RUN):
-                    yield from items_of(run[start : start + RUN], bare)
+                    yield from items_of(run[start : start + RUN], bare, whole)
             else:
-                yield run if type(run) is Batch else fields_of(run, bare)
+                yield run if type(run) is Batch else fields_of(run, bare, whole)
 
 
 def _prompts(root: Any, layout: FileLayout) -> Any:
@@ -114,12 +143,12 @@ def _prompts(root: Any, layout: FileLayout) -> Any:
     return root[None] if layout.form == "chunk" and root.ndim == 1 else root
 
 
-def _columns(leaves: Mapping[str, Any], keeps: Keeps) -> dict[str, Any]:
+def _columns(leaves: Mapping[str, Any], options: Options) -> dict[str, Any]:
     """The arrays, which must be equally long, and the lists that are as long. Without arrays, all lists must be."""
     sequences = {name: leaf for name, leaf in leaves.items() if _is_sequence(leaf)}
-    kept = {name: leaf for name, leaf in sequences.items() if keeps(name)} or sequences
+    kept = {name: leaf for name, leaf in sequences.items() if options.keeps_some_of(name)} or sequences
     deciding = {name: leaf for name, leaf in kept.items() if _holds_arrays(leaf)}
-    deciding = deciding or {name: leaf for name, leaf in kept.items() if leaf} or kept
+    deciding = deciding or {name: leaf for name, leaf in kept.items() if len(leaf)} or kept
     counts = {len(leaf) for leaf in deciding.values()}
     if len(counts) > 1:
         found = some_of([f"{name!r}: {len(leaf):,}" for name, leaf in deciding.items()])
@@ -130,7 +159,7 @@ def _columns(leaves: Mapping[str, Any], keeps: Keeps) -> dict[str, Any]:
     return {name: leaf for name, leaf in kept.items() if len(leaf) in counts}
 
 
-def _rows(columns: Mapping[str, Any], piece: Piece) -> Iterator[Batch]:
+def _rows(columns: Mapping[str, Any], piece: Piece, whole: Collection[str]) -> Iterator[Batch]:
     """A little at a time, since a slice may have to be decoded or copied."""
     rows = range(len(next(iter(columns.values()))))[piece.start : piece.stop]
     arrays = [column for column in columns.values() if type(column) not in LISTS]
@@ -140,16 +169,17 @@ def _rows(columns: Mapping[str, Any], piece: Piece) -> Iterator[Batch]:
         step = min(step, RUN)
     for start in rows[::step] or [rows.start]:
         sliced = {name: plain(column[start : min(start + step, rows.stop)]) for name, column in columns.items()}
-        yield Batch(named(field for name, column in sliced.items() for field in _fields(name, column, piece.layout)))
+        fields = (field for name, column in sliced.items() for field in _fields(name, column, piece.layout, whole))
+        yield Batch(named(fields))
 
 
-def _fields(name: str, column: Any, layout: FileLayout) -> Iterator[tuple[str, Any]]:
+def _fields(name: str, column: Any, layout: FileLayout, whole: Collection[str]) -> Iterator[tuple[str, Any]]:
     if layout.form == "chunk":
         yield name, column.reshape(len(column), math.prod(column.shape[1:-1]), column.shape[-1])
     elif type(column) is np.ndarray or SCALARS.issuperset(map(type, column)):
         yield name, column
     else:
-        yield from transposed([fields_of({name: entry}, name) for entry in column]).items()
+        yield from transposed([fields_of({name: entry}, name, whole) for entry in column]).items()
 
 
 def _is_sequence(value: Any) -> bool:
@@ -172,5 +202,5 @@ def _are_large(path: Path, count: int) -> bool:
 
 def _shape(leaf: Any) -> tuple[str, tuple[int, ...]]:
     if type(leaf) in LISTS or leaf.dtype.kind in "SUO":
-        return "list", (len(leaf),)
+        return "number" if is_vector(leaf) else "list", (len(leaf),)
     return leaf.dtype.name, leaf.shape

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...format.dtypes import DType
 from ..containers.tree import Uneven
-from ..containers.values import LISTS, types_in
+from ..containers.values import LISTS, is_unicode, types_in
 
 Traits = frozenset[str]
 NONE = Traits()
@@ -34,6 +34,11 @@ class StoredAs(NamedTuple):
 @functools.cache
 def traits_of_dtype(dtype: DType) -> Traits:
     return Traits({f"dtype {dtype.name}"})
+
+
+@functools.cache
+def _traits_of_tokens(rank: int) -> Traits:
+    return Traits({f"rank {rank}", "int"})
 
 
 def traits_of(value: Any) -> Traits:
@@ -63,7 +68,11 @@ def traits_of_entries(entries: Sequence[Any], rank: int) -> Traits:
         return Traits({f"empty {rank}"})
     if not types <= _SORTS.keys():
         return IRREGULAR if types <= {*_SORTS, *LISTS, dict, type(None)} else FOREIGN
+    if types == {int} and min(entries) >= 0 and max(entries) <= EXACT_INTEGERS:
+        return _traits_of_tokens(rank)
     traits = {f"rank {rank}", *(_SORTS[kind] for kind in types)}
+    if types == {str} and not all(map(is_unicode, itertools.filterfalse(str.isascii, entries))):
+        traits.add("irregular")
     if int in types:
         integers = entries if len(types) == 1 else [entry for entry in entries if type(entry) is int]
         low, high = min(integers), max(integers)

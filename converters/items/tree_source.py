@@ -35,13 +35,14 @@ class TreeSource(Source):
         return self.describe(path, self.open(Piece(path), values=False))
 
     def describe(self, path: Path, tree: Tree) -> Piece:
-        return rule.describe(path, tree, self.layout(path, tree), self.options.keeps_some_of)
+        return rule.describe(path, tree, self.layout(path, tree), self.options)
 
     def relate(self, pieces: list[Piece], scope: Scope) -> list[Piece]:
-        return fellows.without_strangers(pieces, scope.listed)
+        pieces = fellows.without_strangers(pieces, scope.listed)
+        return fellows.with_notes(pieces, *fellows.reading_notes(pieces))
 
     def read(self, piece: Piece) -> Iterator[Item | Batch]:
-        return rule.items_in(self.open(piece).root, piece, self.options.keeps_some_of)
+        return rule.items_in(self.open(piece).root, piece, self.options)
 
     def tree(self, piece: Piece) -> Tree:
         return self.open(piece)

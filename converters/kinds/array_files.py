@@ -28,6 +28,7 @@ class ArrayFiles(TreeSource):
     suffixes = ANY_CONTAINER
     only_copies = True
     free_names = True
+    has_documents = True
 
     def open(self, piece: Piece, *, values: bool = True) -> Tree:
         if piece.details is None:

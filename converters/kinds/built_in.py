@@ -9,12 +9,10 @@ from .arrays import AnyArrays, Arrays
 from .arrow import Arrow
 from .hdf5_items import Hdf5Items
 from .json_lines import JsonLines
-from .megatron import Megatron
 from .npy_len import NpyLen
-from .pkl_segments import PklSegments
+from .pickles import PklSegments, ZstPickle
 from .pt_chunks import PtChunks
-from .raw_tokens import RawTokens
-from .zst_pickle import ZstPickle
+from .tokens import Megatron, RawTokens
 
 # The most particular first: a file goes to the first that claims it.
 DETECTED = NpyLen, Hdf5Items, ZstPickle, Megatron, PtChunks, RawTokens, Arrow, Arrays, JsonLines, PklSegments

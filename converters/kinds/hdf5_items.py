@@ -15,7 +15,6 @@ from ..containers.npy import load_npy
 from ..containers.opening import HDF5_SUFFIXES
 from ..containers.pickle import files as pickles
 from ..containers.tree import LongList, Tree, beside
-from ..containers.values import as_metadata
 from ..items.tree_source import TreeSource
 from ..names import without_counters
 from ..source import Piece, reading
@@ -95,4 +94,4 @@ def _meta(path: Path, *version: int) -> tuple[dict[str, Any], dict[str, Any]]:
     if type(meta) is not dict:
         raise ShardsetError(f"it holds a {type(meta).__name__}, not a dict of per-item lists.")
     lists = {key: value for key, value in meta.items() if type(value) in (list, tuple) or getattr(value, "shape", None)}
-    return lists, {key: as_metadata(value) for key, value in meta.items() if key not in lists}
+    return lists, {key: value for key, value in meta.items() if key not in lists}

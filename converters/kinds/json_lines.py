@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ...format import ShardsetError
 from ..containers.file_bytes import COMPRESSED, starts_with
-from ..containers.json_lines import count_values, estimated_size, read_values
+from ..containers.json_lines import count_values, estimated_size, has_several_records, is_one_list, read_values
 from ..containers.tree import LongList, Tree
 from ..items.tree_source import TreeSource
 from ..names import COMPRESSION_SUFFIXES, series
@@ -25,10 +26,16 @@ class JsonLines(TreeSource):
     )
     least_task_size = 16 << 20
 
+    def claims(self, path: Path) -> bool:
+        # `datasets` and Spark write lines under the suffix .json.
+        return super().claims(path) or (path.suffix == ".json" and has_several_records(path))
+
     def dataset(self, path: Path) -> Path:
         return series(path)
 
     def inspect(self, path: Path) -> Piece:
+        if ".json" in path.suffixes[-2:] and is_one_list(path):
+            raise ShardsetError("it holds one JSON list, not a value on each line. Write each entry as a line.")
         if not starts_with(path, *COMPRESSED):
             return Piece(path, path.stat().st_size, counts_items=False, details=1)
         share = estimated_size(path) // COMPRESSED_SHARES + 1

@@ -11,7 +11,8 @@ from .planning import Inventory, inventory_of, own_attachments, with_attachments
 
 _APART = (
     "The files form several datasets, by their names and folders. To join some in one, list those files "
-    "instead of their folder, or use `shardset merge` on the results."
+    "instead of their folder, or use `shardset merge` on the results. "
+    "If each file is one item, pass --from array-files."
 )
 
 

@@ -26,7 +26,8 @@ def assemble(
     parts = _parts_by_file(tasks, stores)
     cut_streams = any(each.piece.stream and each.piece.start for task in tasks for each in task.inputs)
     recut = cut_streams or options.split_after is not None
-    if options.split_after is None and any(each.piece.stream for task in tasks for each in task.inputs):
+    has_streams = any(each.piece.stream for task in tasks for each in task.inputs)
+    if has_streams and options.split_after is None and not tasks[0].source.has_documents:
         metadata = {**metadata, "unsplit": True}  # tells readers that items are files, not documents
     merged = work.scratch() if recut else path
     try:

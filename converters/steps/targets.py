@@ -3,7 +3,7 @@
 import hashlib
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from ...format.write.staging import check_destination
 from ..jobs.resuming import WorkFolder
 from ..jobs.running import Progress
 from ..jobs.workers import Workers
+from ..options import Options
 from ..report import Summary
 from ..source import reading
 from .assembly import assemble
@@ -121,6 +122,18 @@ def _commit(work: WorkFolder, target: Target, seen: Sequence[str], overwrite: bo
     overwrite, metadata = overwrite or target.may_replace(work), target.record.metadata()
     attachments = target.inventory.attachments
     assemble(target.tasks, work, target.path, attachments=attachments, metadata=metadata, overwrite=overwrite)
-    left_out = [name for name in seen if not target.record.options.keeps_some_of(name)]
-    store, notes = Store(target.path), [f"Left out by --fields: {', '.join(left_out)}."] if left_out else []
+    store = Store(target.path)
+    notes = list(_fields_not_stored(seen, store, target.record.options))
     return target.inventory.summary(target.path, store, len(store), store.nbytes, notes)
+
+
+def _fields_not_stored(seen: Sequence[str], store: Store, options: Options) -> Iterator[str]:
+    if left_out := [name for name in seen if not options.keeps_some_of(name)]:
+        yield f"Left out by --fields: {', '.join(left_out)}."
+    stored = {*store.fields, *(parent for name in store.fields for parent in _parents(name))}
+    if empty := [name for name in seen if options.keeps(name) and options.rename.get(name, name) not in stored]:
+        yield f"No item has a value for these, so they are no fields: {', '.join(empty)}."
+
+
+def _parents(name: str) -> Iterator[str]:
+    return (name[:place] for place, character in enumerate(name) if character == "/")

@@ -12,7 +12,7 @@ from ...batch import Batch, entries
 from ...extras import extra
 from ...limits import check_depth, check_fields
 from ..tree import Uneven, beside
-from ..values import as_metadata, text_or_bytes
+from ..values import text_or_bytes
 
 MOST_CATEGORIES = 10_000
 
@@ -32,7 +32,7 @@ def describe(schema: Any, first_batch: Callable[[], Any]) -> dict[str, Any]:
         columns = zip(schema.names, batch.columns, strict=True)
         found = {name: column.dictionary for name, column in columns if hasattr(column, "dictionary")}
         described["categories"] = {
-            name: as_metadata(_python(names)) for name, names in found.items() if len(names) <= MOST_CATEGORIES
+            name: _python(names) for name, names in found.items() if len(names) <= MOST_CATEGORIES
         }
     return beside(described, _texts(schema.metadata or {}))
 
@@ -44,7 +44,7 @@ def _type_name(kind: Any) -> str:
 
 def _texts(metadata: dict[bytes, bytes]) -> dict[str, Any]:
     pairs = ((str(text_or_bytes(key)), value) for key, value in metadata.items())
-    return {key: as_metadata(text_or_bytes(value)) for key, value in pairs if not key.startswith("ARROW:extension")}
+    return {key: text_or_bytes(value) for key, value in pairs if not key.startswith("ARROW:extension")}
 
 
 def has_dictionaries(schema: Any) -> bool:
@@ -71,13 +71,22 @@ def as_batch(batch: Any) -> Batch:
 
 
 def _columns(names: Sequence[str], columns: Sequence[Any], depth: int) -> Iterator[tuple[str, Any]]:
-    """The members of a struct become the columns `<column>/<member>`."""
+    """The members of a struct become the columns `<column>/<member>`. One whose members are all null stays whole."""
     check_depth(depth)
     for name, column in zip(names, map(_unwrapped, columns), strict=True):
         if isinstance(column, _pa().StructArray) and column.type.num_fields:
             yield from _columns([f"{name}/{member.name}" for member in column.type], column.flatten(), depth + 1)
+            if (hollow := _records_of_nulls(column)).any():
+                yield name, _pa().array([dict.fromkeys(column.type.names) if is_so else None for is_so in hollow])
         else:
             yield name, column
+
+
+def _records_of_nulls(column: Any) -> Any:
+    members = list(map(_unwrapped, column.flatten()))
+    if any(member.null_count <= column.null_count for member in members):  # Without the cost of pyarrow.compute.
+        return np.zeros(len(column), bool)
+    return np.logical_and.reduce([column.is_valid(), *(member.is_null() for member in members)])
 
 
 def _unwrapped(column: Any) -> Any:

@@ -22,9 +22,9 @@ from ....format.errors import BadValue
 from ...limits import HDF5_SECONDS, check_depth, check_fields, check_shape
 from ..file_bytes import mapped
 from ..tree import beside
-from ..values import as_metadata, text_or_bytes
 from .heaps import STRING, Heaps
 from .nodes import Encoded, InPlace, Spilled
+from .values import Attributes, as_leaf
 
 METADATA_CACHE_BYTES = 1 << 20
 ANSWER_BYTES = 8 << 20
@@ -59,6 +59,7 @@ class _Hdf5File:
         self._allow_time()
         self.file = _open(path)
         self.root = h5g.open(self.file.id, b"/")
+        self.attributes = Attributes(self.file.id, (path, path.stat().st_ctime_ns), self._allow_time)
         self.heaps = Heaps(self.data[self.file.userblock_size :])
         self.types: dict[str, tuple[Any, np.dtype[Any] | None]] = {}
         self.links_followed = self.bytes_read = 0
@@ -89,7 +90,7 @@ class _Hdf5File:
 
         self.root.links.iterate(visit)
         if not strays:
-            return None, _as_metadata(_attributes(self.root)), present, count
+            return None, self.attributes.of(self.root), present, count
         if present and self._is_group(b"%d" % (count - 1)):
             raise ShardsetError(
                 f"its top level holds {strays[0].decode(errors='replace')!r} beside groups named 0, 1, 2 and so on. "
@@ -97,7 +98,8 @@ class _Hdf5File:
             )
         nodes, attributes = dict[str, Any](), dict[str, Any]()
         self._collect(self.root, b"", "", 0, nodes, attributes)
-        return nodes, _as_metadata({name.removeprefix("@"): value for name, value in attributes.items()}), 0, 0
+        own = {name[1:]: value for name, value in attributes.items() if name.startswith("@")}
+        return nodes, beside(own, {name: value for name, value in attributes.items() if not name.startswith("@")}), 0, 0
 
     def read_groups(self, start: int, stop: int) -> list[dict[str, Any]]:
         """The first few of some numbered groups: datasets by their path, and attributes as `meta/<path>@<name>`."""
@@ -153,23 +155,19 @@ class _Hdf5File:
             self.links_followed += len(links)
             check_fields(self.links_followed)
             check_depth(depth)
+            if name and not links and not h5a.get_num_attrs(node):
+                nodes[name] = {}
             for link, kind in links:
                 path = f"{name}/{link.decode()}" if name else link.decode()
-                self._collect(
-                    _follow(node, link, kind, path, is_leaf=True),
-                    address + b"/" + link,
-                    path,
-                    depth + 1,
-                    nodes,
-                    attributes,
-                )
+                child = _follow(node, link, kind, path, is_leaf=True)
+                self._collect(child, address + b"/" + link, path, depth + 1, nodes, attributes)
         elif isinstance(node, h5d.DatasetID):
             if (in_place := self._in_place(node, name)) is not None:
                 nodes[name] = in_place
             else:
                 self._decode(h5py.Dataset(node), address, name, nodes, attributes)
         if h5a.get_num_attrs(node):
-            attributes.update({f"{name}@{key}": value for key, value in _attributes(node).items()})
+            attributes.update({f"{name}@{key}": value for key, value in self.attributes.of(node).items()})
 
     def _in_place(self, dataset: Any, name: str) -> InPlace | None:
         offset, shape = dataset.get_offset(), dataset.get_space().get_simple_extent_dims()
@@ -192,6 +190,7 @@ class _Hdf5File:
     ) -> None:
         _prepare(dataset.id.get_create_plist(), name)
         if (shape := dataset.shape) is None:  # h5py.Empty: a type, and no value.
+            nodes[name] = None
             return
         check_shape(repr(name), shape, dataset.dtype.itemsize, dataset.id.get_storage_size())
         # Text lies elsewhere in the file, so the size of its references is no guide.
@@ -257,31 +256,4 @@ def _members(dtype: np.dtype[Any], name: str) -> list[tuple[tuple[str, ...], np.
 def _member(values: Any, members: tuple[str, ...]) -> Any:
     for member in members:
         values = values[member]
-    return _python(values)
-
-
-def _attributes(node: Any) -> dict[str, Any]:
-    return {key: _python(value) for key, value in h5py.AttributeManager(h5py.HLObject(node)).items()}
-
-
-def _as_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {name: as_metadata(value) for name, value in attributes.items()}
-
-
-def _python(value: Any) -> Any:
-    """Strings, alone or in arrays, as text; one that is not UTF-8 stays bytes."""
-    if isinstance(value, bytes):
-        return text_or_bytes(value)
-    if isinstance(value, np.ndarray | np.void) and value.dtype.names:
-        return {name: _python(value[name]) for name in value.dtype.names}
-    if isinstance(value, np.ndarray | np.void) and value.dtype.kind == "V":
-        return value.tolist()
-    if isinstance(value, np.ndarray):
-        if value.dtype.kind in "SO":
-            return [_python(entry) for entry in value] if value.ndim else _python(value[()])
-        return value.view(value.dtype.str)
-    if isinstance(value, h5py.Reference):  # It ties a dataset to its scales, whose own values are kept.
-        return "reference"
-    if isinstance(value, str):
-        return text_or_bytes(value.encode(errors="surrogateescape"))
-    return None if isinstance(value, h5py.Empty) else value
+    return as_leaf(values)

@@ -12,9 +12,9 @@ import numpy as np
 from ....format import ShardsetError
 from ..file_bytes import BLOCK_BYTES, COMPRESSED, content_blocks, decompressed, starts_with
 from ..tree import LongList, Run, Tagged, Tree
-from ..values import NUMBERS, as_metadata
+from ..values import NUMBERS
 from ..zips import ZIP, Archive
-from .array_dicts import ArrayDicts
+from .small_arrays import SmallArrays
 from .standins import NAMES, Storage
 from .unpickler import Unpickler
 
@@ -38,7 +38,7 @@ def open_pickle(path: Path, *, values: bool = True, checksums: bool = True) -> T
         data, seekable = decompressed(path), not starts_with(path, *COMPRESSED)
         root = LongList(lambda start, stop: _runs(data)) if _is_long_list(data) else _load_whole(data)
     if type(root) is Tagged:
-        return Tree(root.value, {name: as_metadata(value) for name, value in root.attributes.items()}, seekable)
+        return Tree(root.value, root.attributes, seekable)
     return Tree(root, seekable=seekable)
 
 
@@ -72,7 +72,7 @@ def _is_long_list(data: memoryview) -> bool:
 def _runs(data: memoryview) -> Iterator[Run]:
     """In these lists, a Batch may stand for several dicts."""
     unpickler = Unpickler(data, _PLAIN_NAMES)
-    unpickler.shortcut = ArrayDicts(unpickler)
+    unpickler.shortcut = SmallArrays(unpickler)
     yield from unpickler.runs()
     _check_end(data, unpickler.position)
 

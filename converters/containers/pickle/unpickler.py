@@ -12,7 +12,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -25,7 +25,9 @@ SCAN_BYTES = 1 << 20
 _PUTS = pickle.MEMOIZE + pickle.LONG_BINPUT
 _NEWLINE = re.compile(b"\n")
 _QUOTED = re.compile(rb"""(['"])(?:[^\\]|\\[\\'"nrtx])*\1""")
-_BINGET, _MEMOIZE, _MARK, _BININT1 = pickle.BINGET + pickle.MEMOIZE + pickle.MARK + pickle.BININT1
+_BINGET, _MEMOIZE, _MARK, _BININT1, _BININT2 = (
+    pickle.BINGET + pickle.MEMOIZE + pickle.MARK + pickle.BININT1 + pickle.BININT2
+)
 
 
 @dataclass(slots=True)
@@ -34,6 +36,18 @@ class Unbuilt:
 
     build: Callable[[Any], Any]
     slot: int = -1
+
+
+class Shortcut(Protocol):
+    """Reads common runs of opcodes at once. What it declines is interpreted."""
+
+    function: Any
+
+    def array(self, position: int) -> int:
+        """Is offered the position of each use of `function`, and returns the end of what it has read, or 0."""
+
+    def dicts(self, position: int) -> bool:
+        """Is offered the position of each dict in the outermost list, and says whether it has read it."""
 
 
 class Unpickler:
@@ -51,8 +65,7 @@ class Unpickler:
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
         self.slot = 0
-        self.shortcut: Callable[[int], bool] | None = None
-        """Is offered the position of each dict in the outermost list, and says whether it has read it."""
+        self.shortcut: Shortcut | None = None
 
     def load(self) -> Any:
         for _ in self._run():
@@ -71,13 +84,23 @@ class Unpickler:
     def _run(self) -> Iterator[None]:
         """Interprets the pickle, pausing each time its outermost list has grown."""
         data, stack, memo, position = self.data, self.stack, self.memo, self.position
+        shortcut = self.shortcut
         try:
             while True:
                 code = data[position]
-                # These four are two thirds of the steps in a list of small arrays, so they skip the table.
+                # These are most of the steps in any long pickle, so they skip the table.
                 if code == _BINGET:
-                    stack.append(memo[data[position + 1]])
-                    position += 2
+                    value = memo[data[position + 1]]
+                    # A shortcut needs `recalled`, a pass over the file that only a long pickle repays.
+                    is_long = self.slot >= ALWAYS_REMEMBERED
+                    if shortcut and value is shortcut.function and is_long and (end := shortcut.array(position)):
+                        position = end
+                    else:
+                        stack.append(value)
+                        position += 2
+                elif code == _BININT2:
+                    stack.append(data[position + 1] | data[position + 2] << 8)
+                    position += 3
                 elif code == _MEMOIZE:
                     self.put(self.slot)
                     position += 1
@@ -197,7 +220,7 @@ def _marked_dict(u: Unpickler) -> None:
 
 
 def _new_dict(u: Unpickler) -> None:
-    if not (u.shortcut and u.marks == [1] and u.shortcut(u.position - 1)):
+    if not (u.shortcut and u.marks == [1] and u.shortcut.dicts(u.position - 1)):
         u.stack.append({})
 
 
@@ -245,7 +268,6 @@ _OPCODES: dict[bytes, tuple[str, Callable[..., bool | None]]] = {
     pickle.NONE: ("", lambda u: _push(u, None)),
     pickle.NEWTRUE: ("", lambda u: _push(u, True)),
     pickle.NEWFALSE: ("", lambda u: _push(u, False)),
-    pickle.BININT2: ("H", _push),
     pickle.BININT: ("i", _push),
     pickle.LONG1: ("B", _push_integer),
     pickle.LONG4: ("I", _push_integer),

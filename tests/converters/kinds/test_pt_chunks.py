@@ -110,7 +110,7 @@ def test_one_tensor_in_a_dict_keeps_the_rest_as_metadata(old, new):
     store = converted(old, new)
     assert_items(store, [{"hidden": entry} for entry in CUBE])
     values = {"on": "cpu", "prompts": ["a"], "loss": "NaN"}
-    assert store.parts[0].metadata == {"values": values}
+    assert store.parts[0].metadata == {"values": values, "dtypes": {"values": {"loss": "float32[]"}}}
 
 
 def test_tensors_that_line_up_are_fields(old, new):

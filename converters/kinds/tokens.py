@@ -1,4 +1,4 @@
-"""`<prefix>.bin` with `<prefix>.idx`: the indexed dataset of Megatron or fairseq, with one sequence to an item."""
+"""Files of bare tokens, with an index or without."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,19 +6,22 @@ from pathlib import Path
 import numpy as np
 
 from ...format import ShardsetError
+from ...format.dtypes import as_dtype
 from ..batch import Batch
 from ..containers.file_bytes import mapped, starts_with
 from ..containers.megatron_index import MAGIC, OLD_MAGIC, STEP, MegatronIndex, read_index
+from ..containers.tokens import load_tokens
 from ..containers.tree import LongList, Tree
 from ..items.tree_source import TreeSource
 from ..names import series
 from ..source import Piece
-from .raw_tokens import check_dtype
 
 FIELD = "sequence"
 
 
 class Megatron(TreeSource):
+    """`<prefix>.bin` with `<prefix>.idx`: the indexed dataset of Megatron or fairseq, with one sequence to an item."""
+
     kind = "megatron"
     only_copies = True
 
@@ -43,7 +46,7 @@ class Megatron(TreeSource):
         if path.suffix == ".idx":
             raise ShardsetError(f"there is no {path.stem}.bin beside it.")
         index = read_index(path.with_suffix(".idx"))
-        check_dtype(index, self.options.dtype)
+        _check_dtype(index, self.options.dtype)
         size, needed = path.stat().st_size, int(index.lengths.sum(dtype=np.int64)) * index.dtype.itemsize
         if size != needed:
             raise ShardsetError(f"it has {size:,} bytes, but its index describes {needed:,}. Write both files again.")
@@ -67,3 +70,32 @@ def _batch(index: MegatronIndex, data: memoryview, start: int, stop: int) -> Bat
     if index.modes is not None:
         values["meta/mode"] = index.modes[start:stop]
     return Batch(values, {FIELD: lengths})
+
+
+class RawTokens(TreeSource):
+    """`train.bin`: bare tokens, as nanoGPT writes them. Unless a header says their type, the user must."""
+
+    kind = "raw-tokens"
+    suffixes = (".bin",)
+    attachments = ("meta.pkl",)
+    only_copies = True
+    bare = "sequence"
+
+    def companions(self, path: Path) -> list[Path]:
+        return [path.with_name("meta.pkl")]  # So that it is not taken for a segment of tokens.
+
+    def dataset(self, path: Path) -> Path:
+        return series(path)
+
+    def open(self, piece: Piece, *, values: bool = True) -> Tree:
+        dtype = None if self.options.dtype is None else as_dtype(self.options.dtype)
+        if (index_path := piece.path.with_suffix(".idx")).exists() and starts_with(index_path, MAGIC):
+            index = read_index(index_path)
+            _check_dtype(index, self.options.dtype)
+            dtype = index.dtype
+        return Tree(load_tokens(piece.path, dtype))
+
+
+def _check_dtype(index: MegatronIndex, given: str | None) -> None:
+    if given not in (None, name := index.dtype.name):
+        raise ShardsetError(f"its .idx says {name}, not {given}. Leave out --dtype; to change the type, use --cast.")
