@@ -19,6 +19,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["shardset"]):
+    from shardset.converters.containers.pickle import unpickler
     from shardset.converters.items.settling import Settler
     from shardset.converters.kinds.arrays import Arrays
     from shardset.converters.kinds.json_lines import JsonLines
@@ -56,6 +57,8 @@ def seeds(target, folder):
         yield pickle.dumps([{"a": array[: n % 3].copy(), "b": array.copy()} for n in range(40)], 5)
         yield from (pickle.dumps(value, protocol) for value in values for protocol in (0, 2, 4, 5))
         yield pickle.dumps([{"a": array[: n % 3 + 1].copy(), "b": array.copy()} for n in range(40)], 4)
+        unlike = [({f"k{n % 3}": array.reshape(2, 3).copy(), "n": n}, {"a": array.copy()}) for n in range(30)]
+        yield from (pickle.dumps(value, protocol) for value in (unlike, {"a": unlike}) for protocol in (4, 5))
         builtin = {(1, "a"): {2}, "c": collections.Counter("ab"), "r": range(2), "t": datetime.datetime(2020, 1, 2)}
         builtin |= {"records": np.zeros(2, "i2,(2,)f4"), "days": np.zeros(2, "M8[D]"), "raw": bytearray(b"a")}
         yield from (pickle.dumps([builtin], protocol) for protocol in (0, 1, 4))
@@ -115,6 +118,7 @@ def main():
         for number, seed in enumerate(seeds(target, folder)):
             (corpus / f"seed-{number}").write_bytes(seed)
     os.environ["SHARDSET_MAX_EXPANDED_BYTES"] = str(1 << 20)  # Every element is read, within the time limit.
+    unpickler.ALWAYS_REMEMBERED = 256  # so that short inputs take the paths of long pickles
     warnings.simplefilter("error")
     paths = [folder / name for name in names]
     atheris.Setup([sys.argv[0], str(corpus), "-timeout=5", *flags], lambda data: parse(source, paths, data))

@@ -29,3 +29,8 @@ def entries(values: Any, lengths: NDArray[Any] | None) -> Iterator[Any]:
     else:
         ends = itertools.accumulate(map(int, lengths), initial=0)
         yield from (values[start:stop] for start, stop in itertools.pairwise(ends))
+
+
+def dicts_of(batch: Batch) -> Iterator[dict[str, Any]]:
+    columns = (entries(values, batch.lengths.get(name)) for name, values in batch.values.items())
+    return (dict(zip(batch.values, row, strict=True)) for row in zip(*columns, strict=True))

@@ -76,21 +76,22 @@ class Comparison:
     def _columns(self, node: Any, name: str | None) -> None:
         """Each leaf is a column, or is in the part's metadata."""
         full_name = self.layout.bare if name is None else name
-        if has_value(self.part, full_name) and type(node) is not Tagged and (name or type(node) is not dict):
-            check_value(full_name, node, self.part, self.store)
-        elif _has_members(node):
+        could_be_column = type(node) in LISTS or getattr(node, "shape", ())
+        if _has_members(node):
             for child_name, child in self._children(node, name):
                 self._columns(child, child_name)
-        elif type(node) not in LISTS and not getattr(node, "shape", ()):
+        elif has_value(self.part, full_name) or not could_be_column:
             check_value(full_name, node, self.part, self.store)
         elif self.options.keeps_some_of(full_name):
-            self._check_count(len(node))
-            size = 1 if type(node) in LISTS else node.dtype.itemsize * int(np.prod(node.shape[1:]))
-            step = max(1, STEP_BYTES // max(size, 256 if type(node) is LazyArray else 1))
-            for start in range(self.start, self.stop, step):
-                self._column(
-                    plain(node[start : min(start + step, self.stop)]), None, full_name, self.part.start + start
-                )
+            self._whole_column(node, full_name)
+
+    def _whole_column(self, column: Any, name: str) -> None:
+        self._check_count(len(column))
+        row_bytes = 1 if type(column) in LISTS else column.dtype.itemsize * int(np.prod(column.shape[1:]))
+        least_row_bytes = 256 if type(column) is LazyArray else 1  # Its rows may be text, which lies elsewhere.
+        step = max(1, STEP_BYTES // max(row_bytes, least_row_bytes))
+        for start in range(self.start, self.stop, step):
+            self._column(plain(column[start : min(start + step, self.stop)]), None, name, self.part.start + start)
 
     def _chunk(self, tensor: Any) -> None:
         """The recorded shape gives the rows their axes back."""

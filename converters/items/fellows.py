@@ -141,8 +141,9 @@ def _look_like_items(pieces: Sequence[Piece]) -> bool:
     """Of files that would each become a dataset, as the layers of a model do."""
     row_shapes = _row_shapes(pieces)
     uneven = len(row_shapes) > 2 or (len(row_shapes) == 1 and not _evenly_cut(pieces))
-    words = {re.sub("[0-9]+", "", piece.path.name) for piece in pieces}
-    return uneven or _named_as_samples(pieces) or len(words) > FEW_FILES or len(pieces) > MOST_LAYERS
+    words = {re.sub("[0-9]+", "", stem_of(piece.path)) for piece in pieces}
+    too_many = len(words) > FEW_FILES or len(pieces) > MOST_LAYERS
+    return uneven or too_many or words == {""} or _named_as_samples(pieces)
 
 
 def _row_shapes(pieces: Sequence[Piece]) -> set[object]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...format import ShardsetError
-from ..batch import Batch, Item, entries
+from ..batch import Batch, Item, dicts_of
 from ..containers.tree import Tagged
 from ..containers.values import ARRAYS, LISTS, SCALARS, plain, types_in
 from ..limits import check_depth, check_fields
@@ -115,11 +115,6 @@ def transposed(items: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, items)) for name in keys)
     check_fields(len(names))
     return {name: [item.get(name) for item in items] for name in names}
-
-
-def dicts_of(batch: Batch) -> Iterator[dict[str, Any]]:
-    columns = (entries(values, batch.lengths.get(name)) for name, values in batch.values.items())
-    return (dict(zip(batch.values, row, strict=True)) for row in zip(*columns, strict=True))
 
 
 def _stacked(run: list[Any]) -> Batch | None:

@@ -134,7 +134,9 @@ def _is_installed(module: ModuleType) -> bool:
     package, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
     if package == __name__.partition(".")[0]:
         return True
-    return file.startswith(_library_folders()) if file else package in sys.stdlib_module_names
+    if not file:
+        return package in sys.stdlib_module_names
+    return file.startswith(_library_folders()) or "site-packages" in Path(file).parts  # of another environment too
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """A file for each item, in any container. Like-named files in sibling folders, `mel/a.npy` and `f0/a.npy`, are one."""
 
+import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..batch import Batch
+from ..batch import Batch, dicts_of
 from ..containers.opening import open_any
 from ..containers.tree import LongList, Tree
 from ..items import fellows
-from ..items.fields import dicts_of, transposed
+from ..items.fields import transposed
 from ..items.tree_source import TreeSource
 from ..names import by_number, some_of, stem_of
 from ..scope import Scope
@@ -62,20 +62,25 @@ class ArrayFiles(TreeSource):
 
 
 def _like_named(paths: Sequence[Path]) -> list[dict[str, Path]]:
-    """Each item's files by folder, if at some depth the folders are fields: most names there are in several."""
-    shared = next((n for n, names in enumerate(zip(*(p.parts for p in paths), strict=False)) if len(set(names)) > 1), 0)
-    for depth in reversed(range(shared, min(len(path.parts) for path in paths) - 1)):
+    """Each item's files by folder, if at some depth the folders are fields."""
+    shared = len(Path(os.path.commonpath(paths)).parts)
+    for depth in reversed(range(shared, min(len(path.parent.parts) for path in paths))):
         items: dict[Path, dict[str, Path]] = {}
         for path in paths:
             item = Path(*path.parts[:depth], *path.parts[depth + 1 : -1], stem_of(path))
             items.setdefault(item, {})[path.parts[depth]] = path
-        folders = Counter(folder for files in items.values() for folder in files)
-        paired = sum(len(files) for files in items.values() if len(files) > 1)
-        # Folders that differ only in a number, such as those of speakers, hold other items under the same names.
-        unnumbered = {re.sub("[0-9]+", "", folder) for folder in folders}
-        if folders.total() == len(paths) < 2 * paired and 2 * len(unnumbered) > len(folders):
+        if _folders_are_fields(list(items.values()), len(paths)):
             return [items[item] for item in sorted(items, key=by_number)]
     return []
+
+
+def _folders_are_fields(items: Sequence[dict[str, Path]], file_count: int) -> bool:
+    folders = {folder for files in items for folder in files}
+    none_is_lost = sum(map(len, items)) == file_count  # `a.npy` and `a.pt` in one folder would share a place.
+    most_are_paired = 2 * sum(len(files) for files in items if len(files) > 1) > file_count
+    # Folders that differ only in a number, such as those of speakers, hold other items under the same names.
+    most_are_words = 2 * len({re.sub("[0-9]+", "", folder) for folder in folders}) > len(folders)
+    return none_is_lost and most_are_paired and most_are_words
 
 
 def _in_memory(tree: Tree) -> Tree:

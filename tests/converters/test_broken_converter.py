@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from shardset.converters import Batch, convert, verify
+from shardset.converters.batch import dicts_of
 from shardset.converters.items import rule
-from shardset.converters.items.fields import dicts_of
 from shardset.converters.items.tree_source import TreeSource
 from shardset.format import ShardsetError
 

@@ -12,6 +12,7 @@ from support.conversions import assert_items, converted, refused
 
 from shardset.converters import convert, verify
 from shardset.format import ShardsetError, Store, UsageError
+from shardset.format.read.origin import is_unsplit
 
 SUFFIXES = pytest.mark.parametrize("suffix", [".npy", ".npz", ".pt", ".pkl", ".h5", ".parquet", ".jsonl"])
 
@@ -47,6 +48,8 @@ def datasets(old, new, names, suffix, rows=None):
         ("train/shard_0", "val/shard_1"),
         ("train_part0", "test_part1"),
         ("layer_3", "layer_4"),
+        ("Xtrain", "Xtest"),
+        ("trainData/shard_0", "valdata/shard_0"),
         ("layer_3_0", "layer_4_0"),
         ("layers.1/chunk0", "layers.10/chunk0"),
         ("shard_0", "backup/shard_0"),
@@ -108,6 +111,8 @@ def test_a_file_unlike_its_fellows_is_left_out_and_verify_says_so(old, new, name
         (["p225_1_1", "p225_1_0", "p225_2_0"], [(72, 8), (75, 8), (70, 8)]),
         (["ann", "bob", "cy"], [(7, 8), (9, 8), (5, 8)]),
         (["0", "1", "2"], [(8, 7), (8, 9), (8, 5)]),
+        (["0", "1", "2"], [(30, 8)] * 3),
+        (list("abcdefghi"), [(30, 8)] * 9),
         (["img_0", "img_1", "img_2"], [(3, 4, 4)] * 3),
     ],
 )
@@ -115,7 +120,7 @@ def test_files_that_could_each_be_an_item_stop_and_show_both_readings(old, new, 
     for name, shape in zip(names, shapes, strict=True):
         save(old / f"{name}{suffix}", np.ones(shape))
     rows = sum(shape[0] for shape in shapes)
-    refused(old, new, f"--from arrays .* {rows} items of .*--from array-files .* 3 items of", UsageError)
+    refused(old, new, f"--from arrays .* {rows} items of .*--from array-files .* {len(names)} items of", UsageError)
     assert sorted(value.shape for item in converted(old, new, kind="array-files") for value in item.values()) == sorted(
         shapes
     )
@@ -129,8 +134,30 @@ def test_like_named_files_are_not_joined_end_to_end_unasked(old, new):
     assert_items(converted(old, new, kind="array-files"), [{"noisy": np.ones((3, 2)), "clean": np.ones((3, 2))}])
 
 
-def test_an_evenly_cut_series_needs_no_choice(old, new):
-    assert datasets(old, new, ["emb_0", "emb_1", "emb_2"], ".npy", [4, 4, 1]) == {"emb": 9}
+@pytest.mark.parametrize(("names", "rows"), [(["0", "1", "2"], [4, 4, 1]), (["emb_0", "emb_1"], [4, 4])])
+def test_an_evenly_cut_series_goes_by_rows_and_says_so(old, new, names, rows):
+    assert list(datasets(old, new, names, ".npy", rows).values()) == [sum(rows)]
+    assert "If each file is one" in convert(old, new, overwrite=True).datasets[0].notes[0]
+
+
+@pytest.mark.parametrize("names", [["LJ001-0001", "LJ001-0002"], ["mel_17", "mel_40"]])
+def test_numbers_that_name_files_make_no_series(old, new, names):
+    for name in names:
+        save(old / f"{name}.npy", np.ones((30, 2)))
+    refused(old, new, "can be read in two ways", UsageError)
+
+
+def test_a_file_of_token_lists_could_be_an_item(old, new):
+    for number in range(3):
+        torch.save({"ids": [7] * (number + 2), "mask": [1] * (number + 2)}, old / f"{number}.pt")
+    refused(old, new, "9 items of .* 3 items of", UsageError)
+
+
+def test_files_that_were_named_as_items_are_documents(old, new):
+    for number, tokens in enumerate(([1, 2, 3], [4, 5])):
+        np.save(old / f"{number}.npy", tokens)
+    assert is_unsplit(converted(old, new))
+    assert not is_unsplit(converted(old, new, kind="array-files", overwrite=True))
 
 
 def test_like_named_files_in_sibling_folders_are_one_item(old, new):

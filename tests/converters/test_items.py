@@ -1,15 +1,19 @@
 """What an item is, what kind a field has, and the limits on both."""
 
+import json
 import pickle
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 import torch
 import zstandard
 from support.conversions import assert_items, converted, refused
 
-from shardset.converters import Source
+from shardset.converters import Source, convert, verify
+from shardset.format import ShardsetError
 
 X, Y = np.arange(3.0), np.arange(3)
 
@@ -116,3 +120,51 @@ def test_a_limit_says_how_to_raise_it(old, new, monkeypatch, variable, low, valu
     refused(old, new, f"a.pkl.zst: (?!.*damaged).*past the limit; to raise it, set .*{variable} above {low}")
     monkeypatch.setenv(variable, str(10**8))
     assert len(converted(old, new)) == 1
+
+
+RECORDS = [{"s": {"a": None}}, {"s": None}, {"s": {"a": 1}}]
+SAVERS = {
+    "a.pkl": dump,
+    "a.jsonl": lambda path, rows: path.write_text("\n".join(map(json.dumps, rows))),
+    "a.parquet": lambda path, rows: pq.write_table(pa.Table.from_pylist(rows), path),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_a_record_of_nulls_is_not_a_null(old, new, name):
+    SAVERS[name](old / name, RECORDS)
+    assert_items(converted(old, new), [{"s": {"a": None}}, {}, {"s/a": 1}])
+    for changed in ([RECORDS[1], *RECORDS[1:]], [RECORDS[0], RECORDS[0], RECORDS[2]]):
+        SAVERS[name](old / name, changed)
+        with pytest.raises(ShardsetError, match="field 's'"):
+            verify(new)
+
+
+def test_a_key_that_is_always_null_is_named(old, new):
+    dump(old / "a.pkl", [{"note": None, "s": None}, {"s": {"a": 1}}])
+    assert "No item has a value for these, so they are no fields: note." in convert(old, new).datasets[0].notes
+
+
+def test_a_dict_whose_keys_vary_can_stay_whole(old, new):
+    items = [{"id": number, "counts": {f"word{number}": 1}} for number in range(4100)]
+    dump(old / "a.pkl", items)
+    refused(old, new, "--cast NAME=json")
+    assert list(converted(old, new, cast={"counts": "json"})) == items
+
+
+def test_an_array_of_text_alone_has_an_item_for_each(old, new):
+    np.save(old / "a.npy", ["x", "yy"])
+    assert_items(converted(old, new), [{"values": "x"}, {"values": "yy"}])
+
+
+def test_equally_long_splits_in_one_file_are_not_paired_unasked(old, new):
+    np.savez(old / "a", x_train=X, x_test=Y)
+    refused(old, new, "several splits .*x_train, x_test.*--fields")
+    assert len(converted(old, new, fields=["x_train", "x_test"])) == 3
+    np.savez(old / "a", x=X, train_mask=Y > 0, test_mask=Y < 1)
+    assert len(converted(old, new, overwrite=True)) == 3
+
+
+def test_keys_that_may_name_items_are_pointed_out(old, new):
+    np.savez(old / "a", **{f"utt{number}": X for number in range(9)})
+    assert "If those keys name items" in convert(old, new).datasets[0].notes[0]

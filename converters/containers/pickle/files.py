@@ -70,11 +70,15 @@ def _is_long_list(data: memoryview) -> bool:
 
 
 def _runs(data: memoryview) -> Iterator[Run]:
-    """In these lists, a Batch may stand for several dicts."""
-    unpickler = Unpickler(data, _PLAIN_NAMES)
-    unpickler.shortcut = SmallArrays(unpickler)
+    unpickler = _plain_unpickler(data)
     yield from unpickler.runs()
     _check_end(data, unpickler.position)
+
+
+def _plain_unpickler(data: memoryview) -> Unpickler:
+    unpickler = Unpickler(data, _PLAIN_NAMES)
+    unpickler.shortcut = SmallArrays(unpickler)
+    return unpickler
 
 
 def _is_torch_stream(data: memoryview) -> bool:
@@ -84,7 +88,7 @@ def _is_torch_stream(data: memoryview) -> bool:
 def _load_whole(data: memoryview) -> Any:
     if _is_torch_stream(data):
         return _load_stream(data)
-    unpickler = Unpickler(data, _PLAIN_NAMES)
+    unpickler = _plain_unpickler(data)
     value = unpickler.load()
     _check_end(data, unpickler.position)
     return value

@@ -17,6 +17,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ....format import ShardsetError
+from ...batch import Batch, dicts_of
 from ..values import text_or_bytes
 from .keys import fill
 
@@ -66,6 +67,7 @@ class Unpickler:
         self.memo: dict[int, Any] = {}
         self.slot = 0
         self.shortcut: Shortcut | None = None
+        self.in_runs = False
 
     def load(self) -> Any:
         for _ in self._run():
@@ -73,7 +75,8 @@ class Unpickler:
         return self.stack[0]
 
     def runs(self) -> Iterator[list[Any]]:
-        """The entries of a pickled list, in the runs that it was written in."""
+        """The entries of a pickled list, in the runs that it was written in. A Batch stands for several dicts."""
+        self.in_runs = True
         for _ in self._run():
             yield self.stack[0].copy()
             self.stack[0].clear()
@@ -202,7 +205,11 @@ class Unpickler:
     def build(self) -> None:
         state = self.stack.pop()
         target: Any = self.stack[-1]
-        if type(target) is dict:  # A state dict's attributes hold only the versions of its modules.
+        if type(target) is dict:
+            if others := {*state} - {"_metadata"}:  # A state dict keeps only the versions of its modules there.
+                raise ShardsetError(
+                    f"a dict has the attribute {min(others)!r:.80}, which would be lost. Make it a key."
+                )
             return
         self.stack[-1], slot = target.build(state), target.slot
         if self.memo.get(slot) is target:
@@ -219,8 +226,15 @@ def _marked_dict(u: Unpickler) -> None:
     u.stack.append(fill({}, pairs[::2], pairs[1::2]))
 
 
+def _tuple(u: Unpickler, size: int) -> None:
+    """No mark precedes a short tuple, so its first dicts may have been taken for entries of the list."""
+    if u.in_runs and u.marks == [1]:
+        u.stack[-size:] = [each for top in u.stack[-size:] for each in (dicts_of(top) if type(top) is Batch else [top])]
+    u.stack.append(tuple(u.pop(size)))
+
+
 def _new_dict(u: Unpickler) -> None:
-    if not (u.shortcut and u.marks == [1] and u.shortcut.dicts(u.position - 1)):
+    if not (u.shortcut and u.in_runs and u.marks == [1] and u.shortcut.dicts(u.position - 1)):
         u.stack.append({})
 
 
@@ -282,9 +296,9 @@ _OPCODES: dict[bytes, tuple[str, Callable[..., bool | None]]] = {
     pickle.BINBYTES8: ("Q", _push_bytes),
     pickle.BYTEARRAY8: ("Q", _push_bytes),
     pickle.EMPTY_TUPLE: ("", lambda u: _push(u, ())),
-    pickle.TUPLE1: ("", lambda u: u.stack.append((u.stack.pop(),))),
-    pickle.TUPLE2: ("", lambda u: u.stack.append(tuple(u.pop(2)))),
-    pickle.TUPLE3: ("", lambda u: u.stack.append(tuple(u.pop(3)))),
+    pickle.TUPLE1: ("", lambda u: _tuple(u, 1)),
+    pickle.TUPLE2: ("", lambda u: _tuple(u, 2)),
+    pickle.TUPLE3: ("", lambda u: _tuple(u, 3)),
     pickle.TUPLE: ("", lambda u: u.stack.append(tuple(u.pop_marked()))),
     pickle.EMPTY_LIST: ("", lambda u: u.stack.append([])),
     pickle.APPEND: ("", lambda u: u.append(u.pop(1))),

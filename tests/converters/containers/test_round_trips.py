@@ -65,6 +65,7 @@ MIXED = [
     one_of(2**63, 1),
     one_of(2**70, -1),
     one_of({}, 1),
+    one_of("a", "half \ud83d"),
 ]
 BYTES = [one_of(b"", b"\xff\0")]
 
@@ -75,9 +76,10 @@ def records(rng, leaves):
 
 
 def flattened(value, prefix=""):
+    """A record stays whole unless some member has a value."""
     result = {}
     for key, child in value.items():
-        if isinstance(child, dict) and child:
+        if isinstance(child, dict) and any(member is not None for member in child.values()):
             result |= flattened(child, f"{prefix}{key}/")
         elif child is not None:
             result[prefix + key] = child
@@ -196,7 +198,7 @@ def test_python_values(old, new, name, as_columns, seed):
 def test_json_lines(old, new, suffix, pack, seed):
     rng = random.Random(seed)
     lines = [json.dumps(row, ensure_ascii=rng.random() < 0.5) for row in records(rng, TYPED + MIXED)]
-    (old / f"a.jsonl{suffix}").write_bytes(pack("\n".join(lines).encode()))
+    (old / f"a.jsonl{suffix}").write_bytes(pack("\n".join(lines).encode(errors="backslashreplace")))
     task_size = (old / f"a.jsonl{suffix}").stat().st_size // rng.choice([1, 3])
     assert_records(converted(old, new, task_size=task_size, workers=1), list(map(json.loads, lines)))
 

@@ -11,6 +11,7 @@ from support.conversions import assert_items, converted, refused
 from shardset.converters import convert
 from shardset.converters.containers import json_lines
 from shardset.converters.kinds.json_lines import JsonLines
+from shardset.format import Store
 
 PACKERS = {"": bytes, ".gz": gzip.compress, ".zst": zstandard.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 LINES = "".join(json.dumps({"n": n, "text": "é" * (n % 7)}) + "\n" for n in range(200)).encode()
@@ -58,3 +59,15 @@ def test_a_list_of_files_beside_other_data_is_not_taken_for_it(old, new):
     refused(old, new, "several kinds")
     np.save(old / "a.npy", np.ones((2, 2000)))
     assert convert(old, new).skipped == [old / "files.jsonl"]
+
+
+def test_lines_under_the_suffix_json_are_told_from_documents(old, new):
+    (old / "train.json").write_text('{"a": 1}\n{"a": 2}\n')
+    (old / "info.json").write_text('{\n"a": {}\n}')
+    assert convert(old, new).skipped == [old / "info.json"]
+    assert Store(new).rows("a").tolist() == [1, 2]
+
+
+def test_one_json_list_is_not_taken_for_one_item(old, new):
+    (old / "a.json.gz").write_bytes(gzip.compress(b'[{"a": 1}, {"a": 2}]\n'))
+    refused(old, new, "a.json.gz: it holds one JSON list")

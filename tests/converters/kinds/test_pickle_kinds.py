@@ -1,5 +1,6 @@
 """zst-pickle and pkl-segments."""
 
+import collections
 import gzip
 import pickle
 
@@ -12,6 +13,7 @@ from support.legacy_files import pkl_segment, zst_pickle
 from support.marks import SAVES_UINT16
 
 from shardset.converters import convert
+from shardset.converters.containers.pickle.files import open_pickle
 from shardset.format import Store
 
 TOKENS = torch.arange(10, dtype=torch.int32)
@@ -129,3 +131,46 @@ def test_torch_save_under_the_suffix_pkl(old, new):
 def test_a_second_pickle_in_the_file_is_not_dropped(old, new, value):
     (old / "a_0.pkl").write_bytes(pickle.dumps(value) * 2)
     refused(old, new, "several pickles end to end")
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+@pytest.mark.parametrize("in_list", [True, False])
+def test_a_long_pickle_of_unlike_arrays_reads_as_pickle_does(old, protocol, in_list):
+    rng, entries = np.random.default_rng(protocol), []
+    for number in range(6000):
+        shape = rng.choice([0, 1, 2, 3], rng.integers(5)) if number % 50 else (300, 2)
+        array = rng.integers(0, 99, shape).astype(rng.choice(["i2", ">i2", "f2", "i8", "?", "U2"]))
+        array = array.T if number % 3 else array
+        entries.append({f"key{number % 7}": array, "again": entries[-1]["again"] if number % 9 == 1 else array.copy()})
+    data = pickle.dumps(entries if in_list else {"entries": entries}, protocol)
+    (old / "a.pkl").write_bytes(data)
+    root = open_pickle(old / "a.pkl").root
+    found = [entry for run in root.runs(0, None) for entry in run] if in_list else root["entries"]
+
+    def described(entries):
+        return [{key: (a.dtype.name, a.shape, a.tolist()) for key, a in entry.items()} for entry in entries]
+
+    assert described(found) == described(entries)
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_like_dicts_that_run_on_into_a_tuple_or_lack_a_key(old, new, protocol):
+    items = pairs(400)
+    items[120].pop("tgt"), items[123].pop("tgt"), items[160].pop("src")
+    zst_pickle(old, [*items[:200], (items[200], 7), *items[201:300], (items[300], items[301])], protocol=protocol)
+
+    def under(place, item):
+        return {f"{place}/{key}": value for key, value in item.items()}
+
+    first, second = under(0, items[200]) | {"1": 7}, under(0, items[300]) | under(1, items[301])
+    assert_items(converted(old, new), [*items[:200], first, *items[201:300], second])
+
+
+def test_the_attribute_of_a_dict_is_not_dropped(old, new):
+    segment = collections.OrderedDict(sequence=TOKENS)
+    segment._metadata = {"version": 1}
+    pkl_segment(old, segment)
+    assert_items(converted(old, new), [segment])
+    segment.rate = 8
+    (old / "tokens_0.pkl").write_bytes(pickle.dumps(segment))
+    refused(old, new.with_name("other"), "the attribute 'rate'")
