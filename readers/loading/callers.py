@@ -13,15 +13,16 @@ def caller(packages: tuple[str, ...], function: str | None = None, depth: int = 
     for _ in range(depth):
         if (frame := frame and frame.f_back) is None:
             break
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package in packages and function in (None, frame.f_code.co_name):
+        if _package_of(frame) in packages and function in (None, frame.f_code.co_name):
             return frame
     return None
 
 
 def is_called_for() -> bool:
-    """Whether the generator that asks was advanced by a call, such as `next()`, and not by a `for` statement."""
-    frame = sys._getframe(1).f_back
+    """Whether the user's code has asked for this batch with a call, such as `next()`, and not with a `for` statement."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and _package_of(frame) in ("shardset", "torch", "torchdata"):
+        frame = frame.f_back
     return frame is not None and "CALL" in dis.opname[frame.f_code.co_code[frame.f_lasti]]
 
 
@@ -30,3 +31,7 @@ def batches_ahead() -> int:
     frame = caller(("torch", "torchdata"), "_next_index")
     iterator = frame and frame.f_locals.get("self")
     return int(getattr(iterator, "_num_workers", 0) * (getattr(iterator, "_prefetch_factor", None) or 0))
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

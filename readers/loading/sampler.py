@@ -13,7 +13,7 @@ from ..sampling.indices import Indices
 from ..sampling.position import Cursor, Loop
 from ..sampling.schedule import Steps
 from . import lightning
-from .callers import batches_ahead, caller
+from .callers import batches_ahead, caller, is_called_for
 from .sampling import Sampling
 
 _REMEMBERED = 2**14  # far more batches than any DataLoader runs ahead
@@ -116,7 +116,9 @@ class _Pass:
         if trail is None or not trail.is_open:
             raise StopIteration
         sampler._trail, trail.asked = trail, trail.asked + 1
-        if trail.asked == trail.ahead + 2 and trail.loop.is_look:
+        if trail.asked == trail.ahead + 1:  # the loop is receiving its first batch
+            trail.loop.by_hand = is_called_for()
+        elif trail.asked == trail.ahead + 2 and trail.loop.is_look:
             sampler._commit(trail.loop)
         if (indices := next(self._batches, None)) is None:
             self._done = True

@@ -27,6 +27,7 @@ T = TypeVar("T")
 Produce = Callable[[Iterator[Steps]], Generator[tuple[T, Cursor, bool], None, None]]
 
 _JITTER = 0.025  # which is about the padding that it adds
+_log = logging.getLogger("shardset")
 
 
 class Sampling:
@@ -89,8 +90,9 @@ class Sampling:
             rules = rules._replace(order="sequential", blend=reader.blend)
         self._course, self._position = Course(reader, rules), Position(restarts=self.order == "sequential")
         self._lengths: dict[tuple[int, int, int], int] = {}
+        self._has_warned = False
         if not len(reader):
-            logging.getLogger("shardset").warning("There is nothing to sample from %r.", reader)
+            _log.warning("There is nothing to sample from %r.", reader)
 
     def __repr__(self) -> str:
         batching = {"batch_size": self._batching} if isinstance(self._batching, int) else self._batching.options()
@@ -143,7 +145,16 @@ class Sampling:
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON, the same on all ranks. It counts the batches that the loop has received."""
-        return self._course.save(self._position.saved, self._identity)
+        saved = self._position.saved
+        if (rival := self._position.rival) and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "This state is that of an unfinished iterator, at epoch %d, position %d, as suits an outer loop. A later "
+                "loop has reached epoch %d, position %d: to save that place, first `del` the iterator.",
+                *saved[:2],
+                *rival[:2],
+            )
+        return self._course.save(saved, self._identity)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a saved state, at any world size. A state of other data, seed or order is refused."""

@@ -63,6 +63,11 @@ class Position:
         return self._rest if is_left_behind else self.saved
 
     @property
+    def rival(self) -> Cursor | None:
+        """Where a later loop has ended, if `saved` is that of an iterator which may be an outer loop or a forgotten one."""
+        return self._rest if self._open and self._open[-1].by_hand and self._open[-1].overtaken else None
+
+    @property
     def placed(self) -> Cursor | None:
         """Where `place` has put the loader, until a loop moves on from there."""
         return None if self._origin == "loop" else self._rest

@@ -242,3 +242,23 @@ def test_a_look_that_was_kept_has_no_say_in_the_state_after_the_next_loop(reader
     next(kept := iter(loader))
     list(itertools.islice(loader, steps))
     assert kept and place_of(loader.state_dict()) == 4 * steps
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_nor_has_a_dataloaders(reader, workers):
+    loader = DataLoader(reader, sampler=Sampler(reader, 4), batch_size=None, num_workers=workers)
+    next(kept := iter(loader))
+    assert sorted(flat(loader)) == ALL
+    assert kept and place_of(loader.sampler.state_dict()) == SIZE
+
+
+def test_a_state_that_may_be_a_forgotten_iterators_shows_both_places_once(reader, caplog):
+    loader = Loader(reader, 4)
+    for _ in loader:
+        list(loader), loader.state_dict()
+    assert not caplog.records
+    kept = iter(loader)
+    next(kept), next(kept), list(loader)
+    assert [place_of(loader.state_dict()) for _ in range(2)] == [SIZE + 8] * 2
+    [record] = caplog.records
+    assert "epoch 1, position 8" in record.message and "epoch 2, position 0" in record.message
