@@ -76,7 +76,7 @@ class Comparison:
     def _columns(self, node: Any, name: str | None) -> None:
         """Each leaf is a column, or is in the part's metadata."""
         full_name = self.layout.bare if name is None else name
-        could_be_column = type(node) in LISTS or getattr(node, "shape", ())
+        could_be_column = type(node) in LISTS or bool(getattr(node, "shape", None))
         if _has_members(node):
             for child_name, child in self._children(node, name):
                 self._columns(child, child_name)

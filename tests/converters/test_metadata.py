@@ -49,7 +49,7 @@ def test_a_number_keeps_its_type(old, new, save, monkeypatch):
     found = converted(old, new).parts[0].metadata
     assert (PLACES[save](found), PLACES[save](found["dtypes"])) == (1.5, "float16[]")
     save(old, np.float32(1.5))
-    with pytest.raises(ShardsetError, match="float32.*float16"):
+    with pytest.raises(ShardsetError, match=r"float32.*float16"):
         verify(new)
     monkeypatch.setattr(metadata, "_dtypes", lambda value: None)
     convert(old, new, overwrite=True, workers=1)

@@ -76,7 +76,7 @@ class SmallArrays:
     def __init__(self, unpickler: Unpickler) -> None:
         self.unpickler = unpickler
         self.data: Any = unpickler.data.obj  # Slices of the map itself are bytes, which compare faster than views.
-        self.spelling = _SPELLINGS[5 if self.data[:2] == b"\x80\x05" else 4]
+        self.spelling = _SPELLINGS[5 if bytes(unpickler.data[:2]) == b"\x80\x05" else 4]
         self.function = self.spelling.function
         self.key_and_head = re.compile(_get(b"key") + self.spelling.head.pattern, re.DOTALL)
         self.known: dict[bytes, _Known] = {}
