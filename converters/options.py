@@ -1,6 +1,6 @@
 """The options that change what is stored. A dataset records them, so that `verify` can repeat them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -47,7 +47,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         return frozenset(name for name, dtype in self.cast.items() if dtype == "json")
 
     def keeps(self, name: str) -> bool:
-        return self.fields is None or name in self.fields
+        return self.fields is None or name in self.fields or any(each in self.fields for each in parents_of(name))
 
     def declared(self) -> dict[str, str]:
         """The casts, by the names that are stored."""
@@ -79,8 +79,16 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def check_names(self, found: Collection[str]) -> None:
         """Refuses an option about a field that the sources don't have."""
-        for option, names in (("--fields", self.fields or ()), ("--rename", self.rename), ("--cast", self.cast)):
+        records = {parent for name in found for parent in parents_of(name)}
+        fields = [name for name in self.fields or () if name not in records]
+        for option, names in (("--fields", fields), ("--rename", self.rename), ("--cast", self.cast)):
             for name in names:
                 if name not in found:
                     raise UsageError(f"{option}: the sources have no field {name!r}.{suggest(name, found)}")
         self.apply(dict.fromkeys(found))
+
+
+def parents_of(name: str) -> Iterator[str]:
+    """The records that the field `a/b/c` lies in: `a` and `a/b`."""
+    while name := name.rpartition("/")[0]:
+        yield name

@@ -16,7 +16,7 @@ PICKLE_SUFFIXES = ".pkl", ".pickle"
 COMPRESSED_PICKLE_SUFFIXES = ".pkl.zst", ".pkl.gz", ".pkl.bz2", ".pkl.xz"
 TORCH_SUFFIXES = ".pt", ".pth"
 ARRAY_SUFFIXES = ".npy", ".npz", ".safetensors"
-ARROW_SUFFIXES = ".parquet", ".pq", ".arrow", ".feather"
+ARROW_SUFFIXES = ".parquet", ".parquet.gzip", ".pq", ".arrow", ".feather"
 # Only magic numbers that are too long to turn up by chance at the start of other data.
 _MAGICS = {
     "a zip archive": (ZIP,),
@@ -40,7 +40,7 @@ def open_any(path: Path, *, values: bool = True, checksums: bool = True) -> Tree
         return open_npy(path)
     if path.suffix == ".safetensors" or is_safetensors(path):
         return open_safetensors(path)
-    if path.suffix in ARROW_SUFFIXES:
+    if path.name.endswith(ARROW_SUFFIXES):
         return open_arrow(path)
     return open_pickle(path)
 

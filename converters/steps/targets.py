@@ -17,7 +17,7 @@ from ...format.write.staging import check_destination
 from ..jobs.resuming import WorkFolder
 from ..jobs.running import Progress
 from ..jobs.workers import Workers
-from ..options import Options
+from ..options import Options, parents_of
 from ..report import Summary
 from ..source import reading
 from .assembly import assemble
@@ -130,10 +130,6 @@ def _commit(work: WorkFolder, target: Target, seen: Sequence[str], overwrite: bo
 def _fields_not_stored(seen: Sequence[str], store: Store, options: Options) -> Iterator[str]:
     if left_out := [name for name in seen if not options.keeps_some_of(name)]:
         yield f"Left out by --fields: {', '.join(left_out)}."
-    stored = {*store.fields, *(parent for name in store.fields for parent in _parents(name))}
+    stored = {*store.fields, *(parent for name in store.fields for parent in parents_of(name))}
     if empty := [name for name in seen if options.keeps(name) and options.rename.get(name, name) not in stored]:
         yield f"No item has a value for these, so they are no fields: {', '.join(empty)}."
-
-
-def _parents(name: str) -> Iterator[str]:
-    return (name[:place] for place, character in enumerate(name) if character == "/")

@@ -125,7 +125,7 @@ class _Hdf5File:
         dataset, shape = self.file[node.name], (stop - start, *node.shape[1:])
         _prepare(dataset.id.get_create_plist(), dataset.name)  # Another helper may have surveyed the file.
         size = math.prod(shape) * dataset.dtype.itemsize
-        self._allow_time(len(self.data) if node.dtype.hasobject else size)
+        self._allow_time(len(self.data) if dataset.dtype.hasobject else size)
         if size <= 4 * ANSWER_BYTES or dataset.dtype.kind not in "biufc":
             return _member(dataset[start:stop], node.members)
         descriptor, path = tempfile.mkstemp(".npy")
@@ -210,7 +210,8 @@ class _Hdf5File:
             if labels := h5py.check_enum_dtype(dtype.base):
                 attributes[f"{path}@enum"] = labels
             step = chunk * max(1, ANSWER_BYTES // max(chunk * row_size, 1))
-            lazy = Encoded(address, members, np.dtype(dtype.base.str), shape + dtype.shape, step)
+            leaf_type = np.dtype(str if h5py.check_string_dtype(dtype.base) else dtype.base.str)
+            lazy = Encoded(address, members, leaf_type, shape + dtype.shape, step)
             nodes[path] = _member(whole, members) if is_small else lazy
 
 

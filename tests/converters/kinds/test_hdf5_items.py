@@ -10,7 +10,7 @@ from support.legacy_files import hdf5_items
 from shardset.converters import convert, verify
 from shardset.converters.containers.hdf5 import process
 from shardset.converters.containers.hdf5.files import open_hdf5
-from shardset.format import Store
+from shardset.format import ShardsetError, Store
 
 ITEMS = [
     {"mel": np.full((n + 1, 3), n, np.float32), "tokens": np.arange(n % 4), "uv": np.arange(n) > 2, "speed": n / 2}
@@ -190,3 +190,21 @@ def test_a_helper_that_did_not_open_the_file_loads_its_filter_too(old):
     tree = open_hdf5(old / "a.h5")
     process._close_all()
     assert np.array_equal(tree.root["x"][:5], x[:5])
+
+
+def test_many_class_names_beside_the_columns_are_metadata(old, new):
+    names = [f"class {number}" for number in range(1000)]
+    with h5py.File(old / "a.h5", "w") as file:
+        file.update(x=np.eye(2), names=names)
+    assert converted(old, new).parts[0].metadata == {"values": {"names": names}}
+
+
+def test_fields_can_name_a_group(old, new):
+    with h5py.File(old / "a.h5", "w") as file:
+        file.update({"train/x": np.eye(2), "train/y": [3, 4], "trainer/x": np.eye(3)})
+    items = [{"train/x": row, "train/y": y} for row, y in zip(np.eye(2), (3, 4), strict=True)]
+    assert_items(converted(old, new, fields="train"), items)
+    with h5py.File(old / "a.h5", "a") as file:
+        file["train/y"][1] = 5
+    with pytest.raises(ShardsetError, match="item 1, field 'train/y'"):
+        verify(new)
