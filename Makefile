@@ -19,6 +19,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/loading.py uncached
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/options.py
 
 # mypy finds a package by its folder's name, so it reads the checkout through a link called shardset.
 lint: .venv/installed-test

@@ -24,6 +24,21 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def trim_of(value: Any) -> tuple[int, int]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise UsageError(f"trim takes the rows to leave out at an item's start and end, such as (1, 0), not {value!r}.")
+    return whole_number("trim", value[0], 0), whole_number("trim", value[1], 0)
+
+
+def truncated_side(value: Any) -> str | None:
+    """The end of an item that `truncate` cuts off, if any."""
+    if isinstance(value, bool | np.bool_):
+        return "right" if value else None
+    if not isinstance(value, str) or value not in ("left", "right"):
+        raise UsageError(f'truncate is True or False, or the side to cut off, "left" or "right", not {value!r}.')
+    return value
+
+
 def function_or_none(name: str, value: Any) -> Any:
     if value is not None and not callable(value):
         raise UsageError(f"{name} must be a function, not {value!r:.80}.")

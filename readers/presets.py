@@ -1,4 +1,7 @@
-"""A reader for each legacy dataset class, with its keys, dtypes and order. Further options go to the reader."""
+"""Readers for common jobs, and for each legacy dataset class with its keys, dtypes and order.
+
+Further options go to the reader.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +13,10 @@ from ..format.errors import StrPath
 from ..format.read.origin import is_split
 from .kinds.crops import Crops
 from .kinds.items import Items
+from .kinds.packs import Packs
 from .kinds.rows import Rows
 from .kinds.windows import Windows
+from .language.causal import CausalPacks
 from .options import flag, listed
 from .store_reader import as_store
 from .view import View
@@ -37,8 +42,19 @@ class _LegacyWindows(Windows):
     """Counts windows as if there were no shift, and moves the last one back where its targets would not fit."""
 
     def __len__(self) -> int:
-        spare = len(self._stream) - self.length
+        spare = self._stream.runs.size - self.length
         return spare // self.step + 1 if spare >= self.shift else 0
+
+
+def causal_lm(path: StoreOrPath, length: int, *, flash: bool = False, **options: Any) -> Packs:
+    """Packed documents for a Hugging Face model: `model(**batch).loss` is their loss as if each were alone.
+
+    Samples have "input_ids", "labels" and "position_ids", and batches also "use_cache". Labels are the stored ones, or
+    else the tokens, less what a stored loss mask leaves out. `fields` names those where their names don't tell.
+    Long documents are split. `flash` adds the boundaries that flash attention needs.
+    """
+    long = "error" if options.get("truncate") else "split"
+    return CausalPacks(as_store(path), length, flash, **_with(options, long=long))
 
 
 def activations(path: StoreOrPath, **options: Any) -> Rows:

@@ -12,6 +12,7 @@ from torch.utils.data import Dataset, get_worker_info
 from ..format import ShardsetError, UsageError
 from ..format.dtypes import Ints
 from .batch import collate as collating
+from .batch.finish import Finish
 from .batch.plan import Plan, Tensors
 from .batch.samples import Sample, Samples, cut_out
 from .batch.spans import Output, Spans, absent_error
@@ -33,6 +34,7 @@ class Reader(Dataset[Any], ABC):
     bare = False  # whether samples and batches are the one key's value, not a dict
     bare_epoch = Epoch()  # for indices that don't carry one
     plain_samples = False  # whether a sample has Python numbers for scalars, and no key for an absent value
+    finish: Finish | None = None
 
     def __init_subclass__(cls) -> None:
         if cls.__getitem__ is not Reader.__getitem__ and "__getitems__" not in vars(cls):
@@ -107,7 +109,8 @@ class Reader(Dataset[Any], ABC):
             [key] = self.outputs
             return collating.collate(self.outputs, [{key: sample} for sample in samples], [key])[key]
         keys = [*(self.outputs if self.plain_samples else ()), *(key for sample in samples for key in sample)]
-        return collating.collate(self.outputs, samples, dict.fromkeys(keys))
+        batch = collating.collate(self.outputs, samples, dict.fromkeys(keys))
+        return batch if self.finish is None else self.finish.batch(batch)
 
     def sample(self, number: int, epoch: Epoch) -> Any:
         values, spans = self.read(number, epoch)
@@ -125,6 +128,9 @@ class Reader(Dataset[Any], ABC):
         return Plan(self.gather, self.outputs, spans, bounds, is_scattered(samples) if scattered is None else scattered)
 
     def unwrap(self, batch: Tensors) -> Any:
+        """A gathered batch as it is given out."""
+        if self.finish is not None:
+            return self.finish.batch(self.finish.values(batch))
         return next(iter(batch.values())) if self.bare else batch
 
     def size_in(self, epoch: Epoch) -> int:
@@ -160,7 +166,7 @@ class Reader(Dataset[Any], ABC):
         """A sample as it is given out. It is the one of this `number` among those that the spans are of."""
         if self.bare:
             return self.unwrap(values)
-        sample = Sample(values)
+        sample = Sample(values if self.finish is None else self.finish.values(values))
         sample.collate, sample.rooms = self.collate, {}
         for key, each in spans.items():
             if each.room is not None:

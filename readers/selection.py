@@ -10,6 +10,7 @@ from ..format import Part, Store, UsageError
 from ..format.dtypes import Array, DType, Ints
 from ..format.read.field import SCAN_ITEMS
 from .options import known, listed
+from .runs import Runs
 
 
 class Selection:
@@ -17,16 +18,16 @@ class Selection:
 
     def __init__(self, starts: Array, stops: Ints | None = None) -> None:
         self._starts, self._stops = starts, stops
-        self._firsts = None if stops is None else np.concatenate([[0], np.cumsum(stops - starts)])
+        self._runs = None if stops is None else Runs(starts, stops - starts)
 
     def __len__(self) -> int:
-        return len(self._starts) if self._firsts is None else int(self._firsts[-1])
+        return len(self._starts) if self._runs is None else self._runs.size
 
     def items(self, positions: Any) -> Any:
         """The store's numbers for the items at some positions of the selection."""
-        if self._firsts is None:
+        if self._runs is None:
             return self._starts.item(positions) if type(positions) is int else self._starts[positions].astype(np.int64)
-        return along_runs(self._starts, self._firsts, positions)
+        return self._runs.numbers(positions)
 
     def chunks(self) -> Iterator[Ints]:
         for first in range(0, len(self), SCAN_ITEMS):
@@ -45,15 +46,6 @@ class Selection:
         for firsts, lasts in self.runs():
             digest.update(np.stack([firsts, lasts], axis=1).astype("<i8").tobytes())
         return digest.hexdigest()[:16]
-
-
-def along_runs(starts: Array, firsts: Ints, positions: Any) -> Any:
-    """The numbers at some positions of runs laid end to end. Run i counts from `starts[i]` at position `firsts[i]`."""
-    if len(starts) == 1:
-        return positions + starts.item(0)
-    run = firsts.searchsorted(positions, "right") - 1
-    numbers = positions + (starts[run] - firsts[run])
-    return int(numbers) if type(positions) is int else numbers
 
 
 def item_dtype(store: Store) -> DType:

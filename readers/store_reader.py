@@ -43,7 +43,9 @@ class StoreReader(Reader):
     """
 
     shown: ClassVar[tuple[str, ...]] = ()  # the attributes that decide which data a sample is
+    shown_unless: ClassVar[Mapping[str, Any]] = {}  # more of those, which count unless they have these values
     _unaligned: ClassVar[str] = ""  # another way out where fields differ in length
+    _unwanted: Sequence[str] = ()  # fields that are read only by name
 
     def __init__(
         self,
@@ -61,7 +63,8 @@ class StoreReader(Reader):
     ) -> None:
         refuse_unknown(self, unknown)
         self.store = as_store(source)
-        names = [n for n, f in self.store.fields.items() if self._reads(f)] if fields is None else listed(fields)
+        usual = (name for name, field in self.store.fields.items() if self._reads(field) and name not in self._unwanted)
+        names = usual if fields is None else listed(fields)
         self.fields = {name: self.store.field(name) for name in names}
         if not self.fields:
             raise UsageError(f"{self.store!r} has no fields for {type(self).__name__} to read.")
@@ -69,6 +72,7 @@ class StoreReader(Reader):
         self._sharing = sharing_offsets(self.views.values())
         self._offered = self._offer() | {INDEX: Output(INT64, INT64)}
         resolved = resolve(self.fields, self._offered, listed(extras), {} if rename is None else rename, dtype, pad)
+        resolved |= self._hidden()
         self.keys = {name: key for name, (key, _) in resolved.items()}
         self.outputs = {name: output for name, (_, output) in resolved.items()}
         self.bare = flag("bare", bare)
@@ -133,6 +137,13 @@ class StoreReader(Reader):
 
     def _views(self) -> dict[str, View]:
         return {name: View.of(field) for name, field in self.fields.items()}
+
+    def _hidden(self) -> dict[str, tuple[Key, Output]]:
+        """Keys that are gathered only for `finish`."""
+        return {}
+
+    def _wants(self, keys: frozenset[Key]) -> bool:
+        return not keys.isdisjoint(self.keys.values())
 
     def _reads(self, field: Field) -> bool:
         """Whether a field is read by default."""
@@ -201,7 +212,8 @@ class StoreReader(Reader):
         self._size = len(self)
 
     def _describe(self, *first: str) -> str:
-        options = (f"{name}={getattr(self, name)!r}" for name in self.shown)
+        names = [*self.shown, *(name for name, usual in self.shown_unless.items() if getattr(self, name) != usual)]
+        options = (f"{name}={getattr(self, name)!r}" for name in names)
         return f"{type(self).__name__.lstrip('_')}({', '.join([*first, *options])})"
 
 

@@ -31,13 +31,15 @@ LAYERS = {
     ],
     "readers": [
         "presets loading",
-        "state",
+        "language state",
         "kinds",
         "store_reader",
         "splitting",
+        "groups",
         "reader selection view",
         "batch",
         "gather sampling",
+        "runs",
         "jit options ragged threads",
     ],
 }

@@ -117,8 +117,16 @@ def _gathered(field: Field, dtype: DType) -> DType:
     """The gather widens integers itself. For any other cast it writes the least type that holds what is stored."""
     if dtype == field.dtype or not is_integer(field.dtype):
         return field.dtype
-    stored = [DTYPES[code] for code in {shard.dtype for shard in field.values.shards}] or [field.dtype]
-    return dtype if all(can_store(one, dtype) for one in stored) else np.result_type(*stored)
+    return dtype if all(can_store(one, dtype) for one in _stored_dtypes(field)) else least_dtype(field)
+
+
+def least_dtype(field: Field) -> DType:
+    """The narrowest that holds what any shard of a field may store."""
+    return np.result_type(*_stored_dtypes(field))
+
+
+def _stored_dtypes(field: Field) -> list[DType]:
+    return [DTYPES[code] for code in {shard.dtype for shard in field.values.shards}] or [field.dtype]
 
 
 def _with_pad(output: Output, key: Key, name: str, given: Any) -> Output:
@@ -141,12 +149,12 @@ def _with_pad(output: Output, key: Key, name: str, given: Any) -> Output:
 
 def own_pad(dtype: DType, *names: str) -> list[int | None]:
     """The pad value of masks and of labels, in a list that is empty for anything else."""
-    if dtype == BOOL or any(map(_is_mask, names)):
+    if dtype == BOOL or any(map(is_mask, names)):
         return [0]
     return [IGNORED_LABEL if dtype.kind == "i" else None] if is_integer(dtype) and "labels" in names else []
 
 
-def _is_mask(name: str) -> bool:
+def is_mask(name: str) -> bool:
     """True for "loss_mask" and "attentionMasks", but not for "masked_ids"."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     return not {"mask", "masks"}.isdisjoint(map(str.lower, words))

@@ -43,6 +43,7 @@ class Output:
     decode: Callable[[bytes], Any] = bytes
     extra: str = ""  # ".mask" or ".length", for a key that describes another
     describes: str | None = None
+    serves: str | None = None  # for a hidden key, which is gathered only to finish this other one
 
     @functools.cached_property
     def row_size(self) -> int:

@@ -9,9 +9,9 @@ import numpy as np
 from ...format import Part, ShardsetError, Store, UsageError
 from ...format.dtypes import Ints
 from ...format.errors import StrPath
-from ..batch.keys import Key
+from ..batch.keys import Key, own_pad
 from ..batch.spans import Output, Spans
-from ..options import flag, known, one_of, whole_number
+from ..options import known, one_of, truncated_side, whole_number
 from ..ragged import Sizes, least, pick, spread
 from ..sampling.epoch import Epoch
 from ..selection import Selection
@@ -26,8 +26,9 @@ class Items(StoreReader):
 
     `length` and `multiple` concern the time of every array, or are given by field; a length may be a function of
     the item's part. Time is the axis that varies, unless `axis` says otherwise.
-    An item longer than its length is an error, unless `truncate` keeps just its start.
-    A single sample is never padded. `StoreReader` has the other options.
+    An item longer than its length is an error, unless `truncate` keeps just its start, or with "left" its end.
+    `side` and `truncate` may be given by field too. A single sample is never padded.
+    `StoreReader` has the other options.
     """
 
     def __init__(
@@ -36,14 +37,17 @@ class Items(StoreReader):
         *,
         length: Length | Mapping[str, Length] | None = None,
         multiple: int | Mapping[str, int] = 1,
-        side: str = "right",
-        truncate: bool = False,
+        side: str | Mapping[str, str] = "right",
+        truncate: bool | str | Mapping[str, bool | str] = False,
         axis: int | Mapping[str, int] | None = None,
         **options: Any,
     ) -> None:
-        one_of("side", side, ("left", "right"))
+        for each in side.values() if isinstance(side, Mapping) else [side]:
+            one_of("side", each, ("left", "right"))
+        for cut in truncate.values() if isinstance(truncate, Mapping) else [truncate]:
+            truncated_side(cut)
         self._length, self._multiple, self._axis = length, multiple, axis
-        self.side, self.truncate = side, flag("truncate", truncate)
+        self.side, self.truncate = side, truncate
         super().__init__(source, **options)
 
     def __len__(self) -> int:
@@ -73,14 +77,15 @@ class Items(StoreReader):
             for name, length in lengths.items()
         }
         del self._length  # it may be a lambda, which can't be pickled
+        sides, self._cut_sides = self._sides(), self._truncation()
         # The limits that have a say in a sample's spans. Any other is only a shape of the batch.
-        self._active_limits = [n for n, limit in self._limits.items() if self.truncate or not isinstance(limit, int)]
+        self._active_limits = [n for n, side in self._cut_sides.items() if side or not isinstance(self._limits[n], int)]
         offered = {}
         for name, view in self.views.items():
             limit, multiple = self._limits.get(name), whole_number("multiple", multiples.get(name, 1))
             output = view.output(limit if isinstance(limit, int) else None if limit is None else 0)
             offered[Key(name)] = replace(
-                output, explicit=limit is not None, multiple=multiple, left=self.side == "left"
+                output, explicit=limit is not None, multiple=multiple, left=sides.get(name) == "left"
             )
         return offered
 
@@ -89,8 +94,9 @@ class Items(StoreReader):
         located = self._whole_items(items)
         for name in self._active_limits:
             view, limit = self.views[name], self._limit(name, items)
-            if self.truncate:
-                located[view.key] = view.cut(located[view.key], 0, least(located[view.key].extent[view.time], limit))
+            if side := self._cut_sides[name]:
+                kept = least(length := located[view.key].extent[view.time], limit)
+                located[view.key] = view.cut(located[view.key], length - kept if side == "left" else 0, kept)
             if isinstance(self._limits[name], np.ndarray):
                 located[view.key].room = limit
         return located
@@ -100,7 +106,7 @@ class Items(StoreReader):
         super()._limit_to(selection)
         for name, limits in self._limits.items():
             view = self.views[name]
-            if self.truncate or (view.is_sequence and view.field.max_length <= np.min(limits, initial=2**62)):
+            if self._cut_sides[name] or (view.is_sequence and view.field.max_length <= np.min(limits, initial=2**62)):
                 continue
             for items in selection.chunks():
                 lengths, limit = self._lengths(view, items), self._limit(name, items)
@@ -134,6 +140,27 @@ class Items(StoreReader):
         lengths = self._limit(name, items) if name in self._limits else self._lengths(self.views[name], items)
         output = self._offered[Key(name)]
         return spread(output.padded([lengths] * len(output.fixed))[output.time], len(items))
+
+    def _sides(self) -> dict[str, str]:
+        """A mask or labels must not slide away from their tokens unasked."""
+        sides = self._by_field("side", self.side)
+        for fields in ([view.field for view in views] for views in self._sharing):
+            left = [field.name for field in fields if sides.get(field.name) == "left"]
+            unsaid = [f.name for f in fields if f.name not in sides and None in f.shape and own_pad(f.dtype, f.name)]
+            if left and unsaid:
+                raise UsageError(
+                    f"side= pads {left[0]!r} on the left, but not {unsaid[0]!r}, which has the same lengths. "
+                    "Give that a side too."
+                )
+        return sides
+
+    def _truncation(self) -> dict[str, str | None]:
+        """For each field that has a length, the end that is cut off, if any."""
+        cuts = self._by_field("truncate", self.truncate)
+        for name in cuts.keys() - self._limits.keys() if isinstance(self.truncate, Mapping) else ():
+            if cuts[name]:
+                raise UsageError(f"truncate= names {name!r}, which has no length= to be cut to.")
+        return {name: truncated_side(cuts.get(name, False)) for name in self._limits}
 
     def _by_field(self, option: str, given: Any) -> dict[str, Any]:
         padded = [name for name, field in self.fields.items() if field.kind == "array" and field.shape]

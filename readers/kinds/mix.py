@@ -52,6 +52,8 @@ class Mix(Reader):
         self.counts = [count for _, count in sorted(first_epoch)]
         self._epoch: torch.Tensor | None = None
         self.outputs, self._tagged = _common_outputs(self.readers), bool(listed(extras))
+        self.finish = self.readers[0].finish
+        self._hidden = {key: output.serves for key, output in self.outputs.items() if output.serves}
         self.bare = all(reader.bare for reader in self.readers) and not self._tagged
         if self._tagged and self.outputs.setdefault("source", tag := Output(INT64, INT64)) is not tag:
             raise UsageError("Two keys of the batch would be called 'source'. Rename the field.")
@@ -96,7 +98,7 @@ class Mix(Reader):
         places, parts, sources = [], [], np.empty(len(samples), np.int64)
         for number, place, inner, inner_epoch in self._deal(samples, epoch):
             places.append(place)
-            parts.append(self._with_rooms(number, self.readers[number].spans(inner, inner_epoch)))
+            parts.append(self._with_rooms(number, self._with_hidden(self.readers[number].spans(inner, inner_epoch))))
             sources[place] = number
         joined = {key: interleave([part[key] for part in parts], places, len(samples)) for key in parts[0]}
         return joined | {"source": Spans(sources, 1)} if self._tagged else joined
@@ -138,6 +140,12 @@ class Mix(Reader):
             inner = shuffled.item() if type(cursors) is int else shuffled
         return inner, Epoch(None if epoch.seed is None else seed, laps, share.inner)
 
+    def _with_hidden(self, spans: dict[str, Spans]) -> dict[str, Spans]:
+        """A hidden key that only other readers need is all padding."""
+        for key, served in self._hidden.items():
+            spans.setdefault(key, Spans(0, 0, spans[served].extent))
+        return spans
+
     def _with_rooms(self, number: int, spans: dict[str, Spans]) -> dict[str, Spans]:
         """A reader may pad to a length of its own, which the others don't have."""
         for key, output in self.readers[number].outputs.items():
@@ -168,14 +176,20 @@ def _sources(readers: Any, weights: Any) -> tuple[list[str] | None, list[Reader]
 
 
 def _common_outputs(readers: Sequence[Reader]) -> dict[str, Output]:
-    common = dict(readers[0].outputs)
-    for number, reader in enumerate(readers):
-        if reader.outputs.keys() != common.keys():
+    shown = [{key: output for key, output in reader.outputs.items() if not output.serves} for reader in readers]
+    common = dict(shown[0])
+    for number, (reader, outputs) in enumerate(zip(readers, shown, strict=True)):
+        if outputs.keys() != common.keys():
             raise UsageError(
-                f"Reader {number} of the mix has the keys {list(reader.outputs)}, but reader 0 has {list(common)}. "
+                f"Reader {number} of the mix has the keys {list(outputs)}, but reader 0 has {list(common)}. "
                 "Make them alike with fields= and rename=."
             )
-        for key, theirs in reader.outputs.items():
+        if reader.finish != readers[0].finish:
+            raise UsageError(
+                f"Reader {number} of the mix finishes its batches with {reader.finish}, but reader 0 with "
+                f"{readers[0].finish}. Make them with the same preset and options."
+            )
+        for key, theirs in outputs.items():
             ours = common[key]
             if is_integer(ours.gathered) and is_integer(theirs.gathered):
                 gathered = np.promote_types(ours.gathered, theirs.gathered)
@@ -190,7 +204,13 @@ def _common_outputs(readers: Sequence[Reader]) -> dict[str, Output]:
             fixed = tuple(a if a == b else 0 for a, b in zip(ours.fixed, theirs.fixed, strict=True))
             explicit, holds_padding = ours.explicit or theirs.explicit, ours.holds_padding or theirs.holds_padding
             common[key] = replace(ours, fixed=fixed, explicit=explicit, holds_padding=holds_padding)
-    return common
+    return common | _widest_hidden(readers)
+
+
+def _widest_hidden(readers: Sequence[Reader]) -> dict[str, Output]:
+    """The gather widens the bits of any dtype, so a mask of another dtype stays 0 where it was."""
+    hidden = [(key, output) for reader in readers for key, output in reader.outputs.items() if output.serves]
+    return dict(sorted(hidden, key=lambda entry: entry[1].dtype.itemsize))
 
 
 def _traits(output: Output) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Packs: a sample is whole items, packed into `length` rows."""
 
-from typing import Any
+import logging
+from typing import Any, ClassVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,29 +11,30 @@ from ...format.dtypes import Ints
 from ...format.errors import StrPath
 from ..batch.keys import Key
 from ..batch.spans import Output, Spans
-from ..jit import compiled
-from ..options import flag, whole_number
-from ..ragged import as_array, expand, least, most
+from ..options import one_of, trim_of, truncated_side, whole_number
+from ..ragged import as_array, most
 from ..sampling.epoch import Epoch
-from ..sampling.shuffle import derive, permute
 from ..selection import Selection, item_dtype
 from ..store_reader import StoreReader, require_documents
 from ..view import View
-from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
-
-_BLOCK = 2**18
+from .origins import ORIGIN_KEYS, origin_spans
+from .packing import Packing
+from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs, shifted, unwanted_fields
 
 
 class Packs(StoreReader):
     """Items are packed once, first-fit decreasing, within random blocks that follow from `seed`.
 
     With `shift`, "<field>.next" is each item moved on within itself: its last places are padding, and False in
-    "<field>.next.mask". An item longer than `length` is an error, unless `truncate` keeps just its start; empty items
-    are left out. `fill` is the share of rows in use. The extras include "position_ids", "segment_ids" and "cu_seqlens".
+    "<field>.next.mask". An item longer than `length` is an error, unless `long="split"` cuts it into pieces that are
+    packed like items, or `truncate` keeps just its start, or with "left" its end. `dropped` counts the rows which that
+    loses, and `fill` is the share of the packs' rows in use. `trim` leaves out rows at each item's ends.
+    The extras include "position_ids", "segment_ids", "cu_seqlens", "item_ids" and "row_ids".
     `StoreReader` has the other options.
     """
 
     shown = ("length", "seed")
+    shown_unless: ClassVar = {"long": "error", "trim": (0, 0)}
 
     def __init__(
         self,
@@ -40,19 +42,28 @@ class Packs(StoreReader):
         length: int,
         *,
         shift: int = 0,
-        truncate: bool = False,
+        long: str = "error",
+        truncate: bool | str = False,
+        trim: tuple[int, int] = (0, 0),
         seed: int = 0,
         **options: Any,
     ) -> None:
+        one_of("long", long, ("error", "split"))
         self.length, self.shift = whole_number("length", length), whole_number("shift", shift, 0)
-        self.truncate, self.seed = flag("truncate", truncate), whole_number("seed", seed, 0)
+        self.long, self.trim, self.seed = long, trim_of(trim), whole_number("seed", seed, 0)
+        self.truncate, self._cut_side, self._unwanted = truncate, truncated_side(truncate), unwanted_fields(options)
+        if truncate and long == "split":
+            raise UsageError('long="split" keeps all of a long item, and truncate= cuts it short. Pass only one.')
         super().__init__(source, **options)
 
     def __len__(self) -> int:
-        return len(self._firsts) - 1
+        return len(self._packing)
+
+    def __repr__(self) -> str:
+        return super().__repr__() + (f"; {self._loss()}" if self.dropped else "")
 
     def items_of(self, samples: Any) -> Any:
-        return self._members[self._firsts[samples]].astype(np.int64)
+        return self._packing.first_items(samples)
 
     def parts_of(self, samples: Ints) -> Ints:
         raise UsageError("A pack holds items of any part. Make a Packs for each part, with parts=.")
@@ -67,70 +78,50 @@ class Packs(StoreReader):
     def _limit_to(self, selection: Selection) -> None:
         super()._limit_to(selection)
         self._require_aligned(self.views.values(), self._lengths)
-        count, field = len(selection), next(iter(self.fields.values()))
-        self._members = np.empty(count, item_dtype(self.store))
-        firsts, packed, rows, blocks = [np.zeros(1, np.int64)], 0, 0, -(-count // _BLOCK)
-        for block in range(blocks):
-            positions = np.arange(count * block // blocks, count * (block + 1) // blocks)
-            items = selection.items(permute(positions, count, derive(0, self.seed)))
-            lengths = self._fitting(field, items)
-            order, ends = np.empty(np.count_nonzero(lengths), np.int64), np.empty(len(lengths), np.int64)
-            ends = ends[: _pack(lengths, self.length, order, ends)]
-            self._members[packed : packed + len(order)] = items[order]
-            firsts.append(packed + ends)
-            packed, rows = packed + len(order), rows + int(lengths.sum())
-        self._firsts = np.concatenate(firsts)
-        self.fill = rows / max(1, len(self) * self.length)
+        self.dropped = 0
+        self._packing = Packing(selection, self._measure, self.length, self.seed, item_dtype(self.store))
+        self.fill = self._packing.rows / max(1, len(self) * self.length)
+        if self.dropped:
+            logging.getLogger("shardset").warning('%s: %s. long="split" keeps them.', self.store.path, self._loss())
 
-    def _fitting(self, field: Field, items: Ints) -> Ints:
-        lengths = field.spans(items, self.take)[1]
-        if not self.truncate and (over := lengths > self.length).any():
+    def _loss(self) -> str:
+        share = self.dropped / (self.dropped + self._packing.rows)
+        return f"truncating to {self.length:,} has dropped {self.dropped:,} rows, {share:.1%} of all"
+
+    def _measure(self, items: Ints) -> Ints:
+        """The rows to pack of some items. Those that are cut off are counted."""
+        field = self._sharing[0][0].field
+        lengths = np.maximum(field.spans(items, self.take)[1] - sum(self.trim), 0)
+        if self.long == "split" or not (over := lengths > self.length).any():
+            return lengths
+        if not self.truncate:
             raise ShardsetError(
-                f"item {items[over][0]:,} has {lengths[over][0]:,} rows of {field.name!r}, "
-                f"more than a pack of {self.length:,}. Raise the length, pass truncate=True, or read it with Windows.",
+                f"item {items[over][0]:,} has {lengths[over][0]:,} rows of {field.name!r}, more than a pack of "
+                f'{self.length:,}. Raise the length, pass long="split" to keep it all, or pass truncate=True.',
                 self.store.path,
                 item=items[over][0],
                 field=field.name,
             )
+        self.dropped += int((lengths[over] - self.length).sum())
         return np.minimum(lengths, self.length)
 
     def _locate(self, samples: Any, epoch: Epoch) -> dict[Key, Spans]:
         samples = as_array(samples)
-        owner, step = expand(self._firsts[samples + 1] - self._firsts[samples])
-        items, located = self._members[self._firsts[samples][owner] + step].astype(np.int64), {}
-        for views in self._sharing:
-            start, lengths = views[0].field.spans(items, self.take)
-            count = np.minimum(lengths, self.length)
-            before = np.cumsum(count) - count
-            inputs = Spans(start, count, (self.length,), owner, before - before[np.arange(len(step)) - step])
-            targets = replace(inputs, start=start + self.shift, count=least(most(lengths - self.shift, 0), count))
+        owner, place, items, pieces = self._packing.members(samples)
+        found = [views[0].field.spans(items, self.take) for views in self._sharing]
+        ends, first_rows = found[0][1] - self.trim[1], self.trim[0] + pieces * self.length
+        if self._cut_side == "left":
+            first_rows = most(first_rows, ends - self.length)
+        rows_left = ends - first_rows
+        count = np.minimum(rows_left, self.length)
+        before = np.cumsum(count) - count
+        members = Spans(0, count, (self.length,), owner, before - before[np.arange(len(place)) - place])
+        located = segment_spans(members, len(samples), self.length) if self._wants(SEGMENT_KEYS) else {}
+        if self._wants(ORIGIN_KEYS):
+            located |= origin_spans(members, items, first_rows)
+        for views, (start, lengths) in zip(self._sharing, found, strict=True):
+            inputs = replace(members, start=start + first_rows, count=np.minimum(count, lengths))  # none, if absent
+            targets = shifted(inputs, self.shift, rows_left) if self.shift else inputs
             for view in views:
                 located[view.key], located[view.next_key] = inputs, targets
-        if SEGMENT_KEYS.intersection(self.keys.values()):
-            located |= segment_spans(inputs, len(samples), self.length)
         return located
-
-
-@compiled
-def _pack(lengths: Ints, room: int, order: Ints, ends: Ints) -> int:
-    """Fill one pack after another with the longest item that still fits, and return the number of packs.
-
-    `order` receives the items, and `ends` where each pack ends among them.
-    """
-    longest = lengths.max()
-    head, following = np.full(longest + 1, -1), np.empty(len(lengths), np.int64)  # a stack of items for each length
-    for item in range(len(lengths)):
-        following[item], head[lengths[item]] = head[lengths[item]], item
-    shorter = np.arange(longest + 1)  # union-find: leads to the next length, downwards, that may have items left
-    placed, packs, free = 0, 0, room
-    while placed < len(order):
-        length = min(free, longest)
-        while length and head[length] < 0:
-            shorter[length] = shorter[min(shorter[length], length - 1)]
-            length = shorter[length]
-        if length:
-            order[placed], head[length] = head[length], following[head[length]]
-            placed, free = placed + 1, free - length
-        if not length or placed == len(order):
-            ends[packs], packs, free = placed, packs + 1, room
-    return packs

@@ -1,16 +1,23 @@
 """The keys of windows and packs, among them those that tell a model where each item begins."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
+from msgspec.structs import replace
 
 from ...format import UsageError
 from ..batch.keys import INT32, INT64, Key
 from ..batch.spans import Output, Spans
 from ..gather.kernel import COUNTING
-from ..ragged import spread
+from ..options import listed
+from ..ragged import least, most, spread
 from ..store_reader import StoreReader
+from .origins import origin_outputs
 
 POSITIONS, SEGMENTS, CU_SEQLENS = Key(extra="position_ids"), Key(extra="segment_ids"), Key(extra="cu_seqlens")
 SEGMENT_KEYS = frozenset({POSITIONS, SEGMENTS, CU_SEQLENS})
+ATTENTION_MASK = "attention_mask"
 
 
 def sequence_outputs(reader: StoreReader, length: int, shift: int) -> dict[Key, Output]:
@@ -21,7 +28,24 @@ def sequence_outputs(reader: StoreReader, length: int, shift: int) -> dict[Key, 
             raise UsageError(f"{type(reader).__name__} can't cut {view.field!r}, which is not a sequence of like rows.")
         offered |= {Key(name, suffix): view.window(length) for suffix in ("", ".next")[: 1 + bool(shift)]}
     ids = Output(INT64, INT64, fixed=(length,))
-    return offered | {POSITIONS: ids, SEGMENTS: ids, CU_SEQLENS: Output(INT32, INT32, "cu_seqlens", fixed=(length,))}
+    offered |= {POSITIONS: ids, SEGMENTS: ids, CU_SEQLENS: Output(INT32, INT32, "cu_seqlens", fixed=(length,))}
+    return offered | origin_outputs(length)
+
+
+def unwanted_fields(options: Mapping[str, Any]) -> list[str]:
+    """A stored attention mask comes beside position ids only if one of a reader's options names it.
+
+    A Hugging Face model that is given such a mask lets the items of a sample see each other.
+    """
+    extras, by_key = listed(options.get("extras", ())), [options.get(option) for option in ("rename", "dtype", "pad")]
+    named = [*extras, *(name for given in by_key if isinstance(given, Mapping) for name in given)]
+    is_named = any(str(name).partition(".")[0] == ATTENTION_MASK for name in named)
+    return [ATTENTION_MASK] if str(POSITIONS) in extras and not is_named else []
+
+
+def shifted(inputs: Spans, shift: int, rows_left: Any) -> Spans:
+    """Spans moved on within their items, which have `rows_left` from each one's start. The rest is padding."""
+    return replace(inputs, start=inputs.start + shift, count=least(most(rows_left - shift, 0), inputs.count))
 
 
 def segment_spans(items: Spans, samples: int, length: int) -> dict[Key, Spans]:

@@ -2,52 +2,39 @@
 
 import bisect
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ...format import Field
+from ...format import Field, Store
+from ...format.dtypes import Ints
+from ...format.errors import StrPath
 from ...format.read.field import Take
 from ..batch.spans import Spans
-from ..ragged import Sizes, as_array, expand, pick, spread
-from ..selection import Selection, along_runs
-from ..store_reader import StoreReader
+from ..options import trim_of
+from ..ragged import Sizes, expand, pick, spread
+from ..runs import Runs
+from ..selection import Selection
+from ..store_reader import StoreReader, require_documents
 from ..view import View
+from .origins import ORIGIN_KEYS
 
 _PROBES = 4096  # about as many lookups as cost the same as the call that makes them
 
 
 class Stream:
+    """It keeps nothing for each item of a run, and searches the index for an item where it must."""
+
     def __init__(self, view: View, selection: Selection, take: Take) -> None:
-        self._view, self._field, self._take = view, view.field, take
-        starts, counts = [np.zeros(0, np.int64)], [np.zeros(1, np.int64)]
-        for firsts, lasts in selection.runs():
-            start, stop = map(view.rows, (view.field.spans(firsts, take)[0], np.add(*view.field.spans(lasts, take))))
-            starts.append(start[stop > start])
-            counts.append((stop - start)[stop > start])
-        self._starts, self._firsts = np.concatenate(starts), np.cumsum(np.concatenate(counts))
-        self._size = int(self._firsts[-1])
-
-    def __len__(self) -> int:
-        return self._size
-
-    def rows(self, positions: Any) -> Any:
-        """The field's rows at some positions of the stream."""
-        return along_runs(self._starts, self._firsts, positions)
+        self._view, self._field, self._selection, self._take = view, view.field, selection, take
+        self.runs = self._find_runs()
 
     def spans(self, starts: Any, counts: Sizes, length: int) -> Spans:
         """Pieces of the stream, each at the start of a sample of `length` rows."""
-        if len(self._starts) == 1:
-            return Spans(self.rows(starts), counts, (length,))
-        starts = as_array(starts)
-        stops = starts + counts
-        first = self._firsts.searchsorted(starts, "right") - 1
-        owner, step = expand((self._firsts.searchsorted(stops) - first) * (stops > starts))
-        run = first[owner] + step
-        begin, end = np.maximum(starts[owner], self._firsts[run]), np.minimum(stops[owner], self._firsts[run + 1])
-        return Spans(
-            self._starts[run] + begin - self._firsts[run], end - begin, (length,), owner, begin - starts[owner]
-        )
+        if len(self.runs.starts) == 1:
+            return Spans(self.runs.numbers(starts), counts, (length,))
+        cut = self.runs.cut(starts, counts)
+        return Spans(cut.start, cut.length, (length,), cut.owner, cut.offset)
 
     def by_item(self, spans: Spans, samples: int) -> Spans:
         """The same rows, cut again wherever an item ends."""
@@ -79,16 +66,76 @@ class Stream:
             low += width * passed.sum(axis=1)
         return np.minimum(low, self._field.items - 1)
 
+    def _find_runs(self) -> Runs:
+        starts, counts = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        for firsts, lasts in self._selection.runs():
+            start, stop = self._field.spans(firsts, self._take)[0], np.add(*self._field.spans(lasts, self._take))
+            starts.append(self._view.rows(start))
+            counts.append(self._view.rows(stop - start))
+        return Runs(np.concatenate(starts), np.concatenate(counts))
+
+
+class ItemSpans(NamedTuple):
+    """Spans that each lie in one item, with that item's place in the selection."""
+
+    spans: Spans
+    places: Ints
+
+
+class ItemStream(Stream):
+    """Each selected item, less its trimmed rows, is a run of its own. That takes a table, but no search on disk."""
+
+    def __init__(self, view: View, selection: Selection, take: Take, trim: tuple[int, int]) -> None:
+        self._trim = trim
+        super().__init__(view, selection, take)
+
+    def item_spans(self, starts: Any, counts: Sizes, length: int) -> ItemSpans:
+        cut = self.runs.cut(starts, counts)
+        return ItemSpans(Spans(cut.start, cut.length, (length,), cut.owner, cut.offset), cut.run)
+
+    def by_item(self, spans: Spans, samples: int) -> Spans:
+        return super().by_item(spans, samples) if spans.owner is None else spans
+
+    def origins(self, places: Any, rows: Any) -> tuple[Any, Any]:
+        """For some of the field's rows, in the items at these places: the store's item, and the row within it."""
+        return self._selection.items(places), rows - self.runs.starts[places] + self._trim[0]
+
+    def rows_left(self, places: Ints, rows: Any) -> Any:
+        """How many rows each of those items has from there on."""
+        return self.runs.firsts[places + 1] - self.runs.firsts[places] - (rows - self.runs.starts[places])
+
+    def _find_runs(self) -> Runs:
+        starts, counts = np.empty(len(self._selection), np.int64), np.empty(len(self._selection), np.int64)
+        done = 0
+        for items in self._selection.chunks():
+            start, count = map(self._view.rows, self._field.spans(items, self._take))
+            starts[done : done + len(items)] = start + self._trim[0]
+            counts[done : done + len(items)] = np.maximum(count - sum(self._trim), 0)
+            done += len(items)
+        return Runs(starts, counts)
+
 
 class StreamReader(StoreReader):
-    """A reader of the streams of fields that have the same lengths."""
+    """A reader of the streams of fields that have the same lengths. `trim` leaves out rows at each item's ends."""
+
+    shown_unless: ClassVar = {"trim": (0, 0)}
+
+    def __init__(self, source: StrPath | Store, *, trim: tuple[int, int] = (0, 0), **options: Any) -> None:
+        self.trim = trim_of(trim)
+        super().__init__(source, **options)
+        if any(self.trim):
+            require_documents(self.store, "documents to trim")
 
     def items_of(self, samples: Any) -> Any:
-        return self._stream.items(self._stream.rows(self._starts(samples)))
+        return self._stream.items(self._stream.runs.numbers(self._starts(samples)))
 
     @abstractmethod
     def _starts(self, samples: Any) -> Any:
         """Where in the stream each sample begins."""
+
+    def _needs_items(self) -> bool:
+        """Whether it must know the item of every row that it reads."""
+        return any(self.trim) or self._wants(ORIGIN_KEYS)
 
     def _reads(self, field: Field) -> bool:
         return View.of(field).is_sequence
@@ -100,5 +147,7 @@ class StreamReader(StoreReader):
         for views in self._sharing:
             for ratio in dict.fromkeys(view.ratio for view in views):
                 alike = [view for view in views if view.ratio == ratio]
-                self._streams.append((Stream(alike[0], selection, self.take), alike))
+                what = alike[0], selection, self.take
+                self._streams.append((ItemStream(*what, self.trim) if self._needs_items() else Stream(*what), alike))
         self._stream = self._streams[0][0]
+        self._with_origins = self._wants(ORIGIN_KEYS)

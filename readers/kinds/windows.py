@@ -3,17 +3,19 @@
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from ...format import Store
 from ...format.errors import StrPath
 from ..batch.keys import Key
 from ..batch.spans import Output, Spans
-from ..options import one_of, whole_number
-from ..ragged import Sizes, least
+from ..options import flag, one_of, whole_number
+from ..ragged import Sizes, least, most, pick
 from ..sampling.epoch import Epoch
 from ..store_reader import require_documents
-from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs
-from .stream import StreamReader
+from .origins import origin_spans
+from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs, shifted, unwanted_fields
+from .stream import ItemStream, Stream, StreamReader
 
 
 class Windows(StreamReader):
@@ -21,8 +23,9 @@ class Windows(StreamReader):
 
     The rows after the last whole window are the `tail`. "drop" leaves them out. "overlap" adds a window that ends
     with the stream. "pad" adds a padded one, and makes "<field>.next.mask" True just once for each target, even
-    where windows overlap. The extras include "position_ids", "segment_ids" and "cu_seqlens".
-    `StoreReader` has the other options.
+    where windows overlap. With `isolate`, a target that would come from another item is padding instead.
+    The extras include "position_ids", "segment_ids", "cu_seqlens", "item_ids" and "row_ids".
+    `StreamReader` and `StoreReader` have the other options.
     """
 
     shown = ("length", "step", "shift", "tail")
@@ -35,18 +38,21 @@ class Windows(StreamReader):
         step: int | None = None,
         shift: int = 0,
         tail: str = "drop",
+        isolate: bool = False,
         **options: Any,
     ) -> None:
         one_of("tail", tail, ("drop", "pad", "overlap"))
         self.length, self.shift, self.tail = whole_number("length", length), whole_number("shift", shift, 0), tail
         self.step = self.length if step is None else whole_number("step", step)
+        self.isolate = flag("isolate", isolate)
+        self._unwanted = unwanted_fields(options)
         super().__init__(source, **options)
-        self._segmented = not SEGMENT_KEYS.isdisjoint(self.keys.values())
-        if self._segmented:
-            require_documents(self.store, "boundaries for position ids")
+        self._segmented = self._wants(SEGMENT_KEYS)
+        if self._segmented or self.isolate:
+            require_documents(self.store, "boundaries for position ids" if self._segmented else "documents to isolate")
 
     def __len__(self) -> int:
-        inputs = len(self._stream) - self.shift
+        inputs = self._stream.runs.size - self.shift
         spare = inputs - self.length
         if spare < 0:
             return int(self.tail == "pad" and inputs > 0)
@@ -57,28 +63,48 @@ class Windows(StreamReader):
 
     def _starts(self, samples: Any) -> Any:
         starts = samples * self.step
-        return least(starts, len(self._stream) - self.shift - self.length) if self.tail == "overlap" else starts
+        return least(starts, self._stream.runs.size - self.shift - self.length) if self.tail == "overlap" else starts
 
     def _offer(self) -> dict[Key, Output]:
         return sequence_outputs(self, self.length, self.shift)
 
+    def _needs_items(self) -> bool:
+        return super()._needs_items() or (self.isolate and self.shift > 0)
+
     def _locate(self, samples: Any, epoch: Epoch) -> dict[Key, Spans]:
-        starts = self._starts(samples)
-        located: dict[Key, Spans] = {}
+        starts, located = self._starts(samples), dict[Key, Spans]()
         counts: Sizes = self.length
         if self.tail == "pad":
-            counts = least(self.length, len(self._stream) - self.shift - starts)
+            counts = least(self.length, self._stream.runs.size - self.shift - starts)
         for stream, views in self._streams:
-            inputs = stream.spans(starts, counts, self.length)
-            targets = stream.spans(starts + self.shift, counts, self.length) if self.shift else inputs
+            inputs, targets = self._inputs_and_targets(stream, starts, counts, located)
             for view in views:
                 located[view.key], located[view.next_key] = inputs, targets
         if self.tail == "pad" and self.step < self.length:
-            scored = (self.length - self.step) * (samples > 0)
-            fresh = Spans(1, counts - scored, (self.length,), offset=scored)
+            fresh = _marks_after(targets, (self.length - self.step) * (samples > 0))
             for name in self.fields:
-                located |= {Key(name, ".next", ".mask"): fresh, Key(name, ".next", ".length"): Spans(fresh.count, 1)}
+                located[Key(name, ".next", ".mask")] = fresh
+                located[Key(name, ".next", ".length")] = fresh.length(0, np.size(samples))
         if self._segmented:
-            items = self._stream.by_item(self._stream.spans(starts, counts, self.length), np.size(samples))
-            located |= segment_spans(items, np.size(samples), self.length)
+            located |= segment_spans(stream.by_item(inputs, np.size(samples)), np.size(samples), self.length)
         return located
+
+    def _inputs_and_targets(
+        self, stream: Stream, starts: Any, counts: Sizes, located: dict[Key, Spans]
+    ) -> tuple[Spans, Spans]:
+        """The first stream also adds the rows' origins to what is `located`."""
+        if not isinstance(stream, ItemStream):
+            inputs = stream.spans(starts, counts, self.length)
+        else:
+            inputs, places = stream.item_spans(starts, counts, self.length)
+            if self._with_origins and not located:
+                located |= origin_spans(inputs, *stream.origins(places, inputs.start))
+            if self.isolate:
+                return inputs, shifted(inputs, self.shift, stream.rows_left(places, inputs.start))
+        return inputs, stream.spans(starts + self.shift, counts, self.length) if self.shift else inputs
+
+
+def _marks_after(targets: Spans, scored: Sizes) -> Spans:
+    """A mask of the targets, less the first of each sample, which the window before has `scored`."""
+    begin = most(targets.offset, scored if targets.owner is None else pick(scored, targets.owner))
+    return replace(targets, start=1, count=most(targets.offset + targets.count - begin, 0), offset=begin)

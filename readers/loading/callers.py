@@ -19,7 +19,7 @@ def caller(packages: tuple[str, ...], function: str | None = None, depth: int = 
 
 
 def is_called_for() -> bool:
-    """Whether the user's code has asked for this batch with a call, such as `next()`, and not with a `for` statement."""
+    """Whether the user's code asks for this batch with a call, such as `next()`, and not with a `for` statement."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and _package_of(frame) in ("shardset", "torch", "torchdata"):
         frame = frame.f_back

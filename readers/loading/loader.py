@@ -94,6 +94,11 @@ class Loader(Sampling):
         if not lightning.sets_epoch(self, epoch):
             self._position.set_epoch(whole_number("epoch", epoch, 0))
 
+    def peek(self, epoch: int, position: int = 0) -> Any:
+        """This rank's batch of the step that begins at a position, as a loop gets it. Nothing moves."""
+        with closing(self._produce(iter([self._step_at(epoch, position)]))) as batches:
+            return next(batches)[0]
+
     def _produce(self, schedule: Iterator[Steps]) -> Generator[tuple[Any, Cursor, bool], None, None]:
         transfer = Transfer(self.device, self.pin_memory)
         with closing(self._groups(self._plans(schedule, transfer))) as groups:

@@ -95,6 +95,10 @@ class Sampler(Sampling, DistributedSampler[Indices], BatchSampler):  # type: ign
         else:
             self.place(Cursor(epoch), follow=False)
 
+    def peek(self, epoch: int, position: int = 0) -> Indices:
+        """This rank's indices of the step that begins at a position. Nothing moves."""
+        return next(_indices(iter([self._step_at(epoch, position)])))[0]
+
     def place(self, cursor: Cursor, restored: bool = False, follow: bool = True) -> None:
         self._trail = None
         super().place(cursor, restored, follow)
@@ -179,4 +183,4 @@ def _indices(schedule: Iterator[Steps]) -> Generator[tuple[Indices, Cursor, bool
     for steps in schedule:
         bounds = steps.bounds.tolist()
         for start, stop, cursor, filler in zip(bounds, bounds[1:], steps.cursors, steps.filler, strict=False):
-            yield Indices(steps.samples[start:stop], steps.epoch, filler), cursor, filler
+            yield Indices(steps.samples[start:stop], steps.epoch.of(slice(start, stop)), filler), cursor, filler

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from torch.utils.data import get_worker_info
 
 from ...format import UsageError
+from ...format.dtypes import Array, Ints
 from ..kinds.mix import Mix
 from ..options import flag, one_of, refuse_unknown, whole_number
 from ..reader import Reader
@@ -21,7 +22,8 @@ from ..sampling.ranks import first_announced, rank_and_world
 from ..sampling.schedule import Batching, Schedule, Steps
 from ..state.course import Course, Rules
 from ..state.identity import described, differences
-from .limits import BatchSize, limits
+from .limits import BatchSize, Limits, limits
+from .weights import weighting
 
 T = TypeVar("T")
 Produce = Callable[[Iterator[Steps]], Generator[tuple[T, Cursor, bool], None, None]]
@@ -37,6 +39,8 @@ class Sampling:
     order: "shuffle", "sequential" (or `shuffle=False`), "blocks" (of `block_size` samples) or "randperm".
     max_rows: a budget of padded rows by field. Samples of like length then share a batch.
     by_part: keep each batch inside one part.
+    weights: a number for each of the store's items, by which an epoch of `samples` draws them. For Items and Crops.
+    balance: a field whose values, such as speakers, all get the same share. `weights` then hold within each.
     epochs: how many epochs one `for` loop runs; None is endless.
     rank, world_size: by default those of torch.distributed, when iteration begins.
     steps_multiple_of: make an epoch's steps a multiple of this, for gradient accumulation.
@@ -56,6 +60,9 @@ class Sampling:
         block_size: int = 1024,
         max_rows: Mapping[str, int] | None = None,
         by_part: bool = False,
+        weights: Any = None,
+        balance: str | None = None,
+        samples: int | None = None,
         epochs: int | None = 1,
         rank: int | None = None,
         world_size: int | None = None,
@@ -85,7 +92,9 @@ class Sampling:
             flag("drop_last", drop_last),
             flag("even", even),
         )
-        rules = Rules(len(reader), self.order, _JITTER if max_rows and self.order != "sequential" else 0, None)
+        self._weighting = weighting(reader, weights, balance, samples, self.seed)
+        size = self._weighting.size if self._weighting else len(reader)
+        rules = Rules(size, self.order, _JITTER if max_rows and self.order != "sequential" else 0, None)
         if isinstance(reader, Mix):  # it shuffles each source, and another shuffle would undo their taking turns
             rules = rules._replace(order="sequential", blend=reader.blend)
         self._course, self._position = Course(reader, rules), Position(restarts=self.order == "sequential")
@@ -134,10 +143,7 @@ class Sampling:
 
     def seek(self, epoch: int, position: int = 0) -> None:
         """Make the next batch begin at a position of an epoch's order."""
-        epoch, position = whole_number("epoch", epoch, 0), whole_number("position", position, 0)
-        if position > (size := self._course.rules(epoch).size):
-            raise UsageError(f"There is no position {position:,} in an epoch of {size:,} samples.")
-        self.place(Cursor(epoch + 1) if position == size > 0 else Cursor(epoch, position))
+        self.place(self._cursor(epoch, position))
 
     def place(self, cursor: Cursor, restored: bool = False, follow: bool = True) -> None:
         """`seek` without its checks. A loop that is running will `follow`, or else keep to its own course."""
@@ -149,8 +155,8 @@ class Sampling:
         if (rival := self._position.rival) and not self._has_warned:
             self._has_warned = True
             _log.warning(
-                "This state is that of an unfinished iterator, at epoch %d, position %d, as suits an outer loop. A later "
-                "loop has reached epoch %d, position %d: to save that place, first `del` the iterator.",
+                "This state is that of an unfinished iterator, at epoch %d, position %d, as suits an outer loop. "
+                "A later loop has reached epoch %d, position %d: to save that place, first `del` the iterator.",
                 *saved[:2],
                 *rival[:2],
             )
@@ -187,7 +193,7 @@ class Sampling:
         """A loop's batches. Its cursor moves as each is handed over, and whatever was read ahead is disposable."""
         while True:
             end, process = self._end_of(loop), os.getpid()
-            with closing(produce(self._schedule().steps(loop.cursor, end))) as stream:
+            with closing(produce(self._steps(loop.cursor, end))) as stream:
                 for value, cursor, filler in stream:
                     self._position.hand_over(loop, cursor, filler)
                     yield value
@@ -210,6 +216,33 @@ class Sampling:
                 )
         self._position.commit(loop)
 
+    def _steps(self, cursor: Cursor, end: int | None) -> Iterator[Steps]:
+        for steps in self._schedule().steps(cursor, end):
+            samples, epoch = self._samples_of(steps.samples, steps.epoch)
+            yield steps._replace(samples=samples, epoch=epoch)
+
+    def _step_at(self, epoch: int, position: int) -> Steps:
+        """This rank's one step that begins at a position."""
+        cursor, since = self._cursor(epoch, position), self._course.since
+        if not self._course.knows(cursor):
+            raise UsageError(
+                f"This run drew its samples in another way before epoch {since.epoch}, position {since.position:,}. "
+                "To see an earlier step, make the loader as it was then, and load a state of that time."
+            )
+        for steps in self._steps(self._schedule().cursor_at(*cursor[:2]), cursor.epoch + 1):
+            return steps.cut(1)[0]
+        raise UsageError(f"This rank has no step from position {position:,} of epoch {epoch}.")
+
+    def _cursor(self, epoch: int, position: int) -> Cursor:
+        epoch, position = whole_number("epoch", epoch, 0), whole_number("position", position, 0)
+        if position > (size := self._course.rules(epoch).size):
+            raise UsageError(f"There is no position {position:,} in an epoch of {size:,} samples.")
+        return Cursor(epoch + 1) if position == size > 0 else Cursor(epoch, position)
+
+    def _samples_of(self, draws: Ints, epoch: Epoch) -> tuple[Ints, Epoch]:
+        """Without weights, each sample is drawn once, and has its draw's number."""
+        return self._weighting.quotas.samples(draws, epoch) if self._weighting else (draws, epoch)
+
     def _end_of(self, loop: Loop) -> int | None:
         return None if self.epochs is None else (loop.start.epoch // self.epochs + 1) * self.epochs
 
@@ -225,13 +258,20 @@ class Sampling:
         unlike, shuffled = rules.size, self.order != "sequential"
         if isinstance(self.reader, Mix) and rules.blend and rules.jitter:
             unlike = rules.blend.shortest_lap(list(map(len, self.reader.readers)))
-        return SortedBatches(rules.size, self._batching.measure, order, epoch, shuffled, rules.jitter, unlike)
+        elif self._weighting and shuffled:
+            unlike = self._weighting.quotas.shortest_lap
+        measure = functools.partial(self._measure, self._batching)
+        return SortedBatches(rules.size, measure, order, epoch, shuffled, rules.jitter, unlike)
+
+    def _measure(self, budget: Limits, draws: Ints, epoch: Epoch) -> tuple[Ints, Ints, Array]:
+        return budget.measure(*self._samples_of(draws, epoch))
 
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:
         return {
             **(self.reader.identity() if isinstance(self.reader, Reader) else {}),
             "samples": self._course.usual.size,
+            **({"item weights": self._weighting.digest} if self._weighting else {}),
             "seed": self.seed,
             "order": f"blocks of {self._orders.block_size}" if self.order == "blocks" else self.order,
             **({} if isinstance(self._batching, int) else self._batching.identity()),

@@ -10,9 +10,8 @@ from ..ragged import Sizes
 from .blend import Blend
 from .shuffle import Hashes, derive, hashed
 
-CROP, MIX, BLOCKS, WITHIN_BLOCKS, BATCHES, JITTER, AUGMENT = range(
-    1, 8
-)  # what an epoch's keys are for, besides its order
+# What an epoch's keys are for, besides its order.
+CROP, MIX, BLOCKS, WITHIN_BLOCKS, BATCHES, JITTER, AUGMENT, QUOTAS = range(1, 9)
 
 
 class Epoch(NamedTuple):
@@ -21,15 +20,21 @@ class Epoch(NamedTuple):
     seed: int | None = None
     number: Sizes = 0
     blend: Blend | None = None  # for a Mix, where the run has left its own
+    draws: Ints | None = None  # what tells some samples apart, where the epoch has one several times
+
+    def of(self, samples: slice) -> "Epoch":
+        """The same, for some of the samples that this is for."""
+        return self if self.draws is None else self._replace(draws=self.draws[samples])
 
     def keys(self, *purpose: int | Ints) -> Hashes:
         return derive(0, self._seed(), self.number, *purpose)
 
     def draw_below(self, limits: Any, purpose: int, samples: Sizes) -> Any:
-        """A number below each limit. An order has each sample once, but bare indices may repeat one within a call."""
+        """A number below each limit. An order has each draw once, but bare indices may repeat one within a call."""
         if isinstance(samples, int):
             return hashed(0, self._seed(), int(self.number), purpose, samples) % limits
-        hashes = self.keys(purpose, np.arange(len(samples)) if self.seed is None else samples)
+        draws = samples if self.draws is None else self.draws
+        hashes = self.keys(purpose, np.arange(len(samples)) if self.seed is None else draws)
         return (hashes % limits.astype(np.uint64)).astype(np.int64)
 
     def _seed(self) -> int:

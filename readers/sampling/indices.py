@@ -36,7 +36,7 @@ class Indices:
 
     def __getitem__(self, index: int | slice) -> "int | Indices":
         if isinstance(index, slice):
-            return Indices(self._values[index], self.drawn_in, self.filler)
+            return Indices(self._values[index], self.drawn_in.of(index), self.filler)
         return int(self._values[index])
 
     def tolist(self) -> list[int]:

@@ -64,7 +64,7 @@ class Position:
 
     @property
     def rival(self) -> Cursor | None:
-        """Where a later loop has ended, if `saved` is that of an iterator which may be an outer loop or a forgotten one."""
+        """Where a later loop has ended, if `saved` is that of an iterator which its caller may have forgotten."""
         return self._rest if self._open and self._open[-1].by_hand and self._open[-1].overtaken else None
 
     @property

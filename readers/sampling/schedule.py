@@ -36,10 +36,9 @@ class Steps(NamedTuple):
 
     def _slice(self, first: int, stop: int) -> "Steps":
         bounds, steps = self.bounds[first : stop + 1], slice(first, stop)
-        samples = self.samples[bounds[0] : bounds[-1]]
-        return Steps(
-            self.epoch, samples, bounds - bounds[0], self.starts[steps], self.cursors[steps], self.filler[steps]
-        )
+        some = slice(bounds[0], bounds[-1])
+        per_step = self.starts[steps], self.cursors[steps], self.filler[steps]
+        return Steps(self.epoch.of(some), self.samples[some], bounds - bounds[0], *per_step)
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,15 @@ class Schedule:
             steps += self._own_steps(cuts)
             cursor = Cursor(cursor.epoch, int(cuts[-1]), cursor.step + _MOST_COUNTED)
         return steps
+
+    def cursor_at(self, epoch: int, position: int) -> Cursor:
+        """With the steps that lead there from the epoch's start, which decide how `multiple` cuts its last ones."""
+        batches, cursor, last = self.batches_of(epoch), Cursor(epoch), self.multiple == 1
+        while not last and cursor.position < position:
+            cuts, last = self._cuts(batches, cursor, _MOST_COUNTED)
+            steps = int(cuts[: -1 : self.world].searchsorted(position))
+            cursor = Cursor(epoch, int(cuts[steps * self.world]), cursor.step + steps)
+        return cursor._replace(position=position)
 
     def _own_steps(self, cuts: Ints) -> int:
         sizes = np.diff(cuts)[self.rank :: self.world]

@@ -56,19 +56,19 @@ def _mix(x: np.uint64) -> np.uint64:
 
 
 @subroutine
-def _hash(key: Any, value: Any) -> Any:
+def hash_step(key: Any, value: Any) -> Any:
     return _mix(key ^ _mix(value + _GOLDEN))
 
 
 @compiled
 def _hash_one(key: np.uint64, value: np.uint64) -> int:
-    return _hash(key, value)  # type: ignore[no-any-return]
+    return hash_step(key, value)  # type: ignore[no-any-return]
 
 
 @compiled
 def _derive(keys: Hashes, values: Hashes, out: Hashes) -> None:
     for i in range(len(out)):
-        out[i] = _hash(keys[min(i, len(keys) - 1)], values[min(i, len(values) - 1)])
+        out[i] = hash_step(keys[min(i, len(keys) - 1)], values[min(i, len(values) - 1)])
 
 
 @compiled

@@ -28,7 +28,7 @@ class Rules(NamedTuple):
 
 
 class State(msgspec.Struct, omit_defaults=True):
-    """`order` and `jitter` are the `Rules` of its epoch."""
+    """`order` and `jitter` are the `Rules` of its epoch, and `since` is the `Course`'s."""
 
     version: int
     epoch: Natural
@@ -38,6 +38,7 @@ class State(msgspec.Struct, omit_defaults=True):
     order: str
     jitter: float
     blend: SavedBlend | None = None
+    since: list[Natural] = []
 
 
 class Course:
@@ -47,13 +48,19 @@ class Course:
         self._reader, self.usual = reader, usual
         self._resumed: dict[int, Rules] = {}
         self._retired: list[SavedSource] = []  # sources that a change has removed, and another may bring back
+        self.since = Cursor()  # earlier steps were drawn by rules that are no longer known
 
     def rules(self, epoch: int) -> Rules:
         return self._resumed.get(epoch, self.usual)
 
+    def knows(self, cursor: Cursor) -> bool:
+        """Whether the step there can be drawn again. A resumed epoch can, even if the rules change at its end."""
+        return cursor >= self.since or (cursor.epoch in self._resumed and self.since == Cursor(cursor.epoch + 1))
+
     def save(self, cursor: Cursor, identity: dict[str, Any]) -> dict[str, Any]:
         rules = self.rules(cursor.epoch)
         state = State(VERSION, *cursor, identity, rules.order, rules.jitter)
+        state.since = list(self.since[:2]) if self.since != Cursor() else []
         if isinstance(self._reader, Mix) and rules.blend:
             state.fingerprint = {name: value for name, value in identity.items() if name not in ("weights", "sources")}
             state.blend = SavedBlend.of(rules.blend, cursor, self._reader, identity)
@@ -70,6 +77,7 @@ class Course:
         _require_same(state.fingerprint, identity)
         cursor = _cursor_of(state, self.usual.size)
         self._resumed = {cursor.epoch: self.usual._replace(jitter=state.jitter)} if cursor.position else {}
+        self.since = Cursor(*state.since[:2])
         return cursor
 
     def _load_mix(
@@ -93,11 +101,13 @@ class Course:
             blend, retired = reunion.new_blend(old.cursors(cursor.epoch + 1), Cursor(cursor.epoch + 1))
             finishing = reunion.finishing_blend(cursor)
             self._resumed = {cursor.epoch: Rules(old.length, state.order, state.jitter, finishing)}
+            changed_at = Cursor(cursor.epoch + 1)
         else:
             reached = old.cursors(cursor.epoch, cursor.position)
             cursor = cursor if cursor.position < length else Cursor(cursor.epoch + 1)
             blend, retired = reunion.new_blend(reached, cursor)
-            self._resumed = {}
+            self._resumed, changed_at = {}, cursor._replace(step=0)
+        self.since = changed_at if changes else Cursor(*state.since[:2])
         self.usual, self._retired = self.usual._replace(blend=blend), retired
         return cursor
 

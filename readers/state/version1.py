@@ -18,6 +18,8 @@ def upgraded(state: Mapping[str, Any], reader: object) -> dict[str, Any]:
     new = {**state, "version": 2, "order": flat["order"].split()[0], "jitter": 0, "fingerprint": fingerprint}
     if "data" in flat:
         fingerprint["data"] = digests.get(flat["data"], flat["data"])
+    if _counts(flat, "") or flat.get("max_rows"):
+        new["since"] = [state["epoch"] + bool(state["position"]), 0]
     if (counts := _counts(flat, "")) is not None:
         mix, inner = _identity(flat, "", digests, reader), _inner_blend(flat, "")["inner"]
         fingerprint["reader"] = "Mix"

@@ -179,3 +179,32 @@ def test_indices_past_the_end(store, index):
 def test_an_empty_dataset_has_no_batches(tmp_path):
     reader = Items(write(tmp_path, [], fields={"x": "int64"}))
     assert list(reader) == list(Loader(reader, 4)) == []
+
+
+def test_sides_and_truncation_by_field(tmp_path):
+    items = [
+        {"prompt": np.arange(1, n), "answer": np.arange(1, n), "mel": np.tile(np.arange(1, n), (2, 1))} for n in (3, 6)
+    ]
+    store = write(tmp_path, items)
+    reader = Items(store, length=3, side={"prompt": "left"}, truncate={"prompt": "left", "answer": True, "mel": "left"})
+    wanted = {
+        "prompt": [[0, 1, 2], [3, 4, 5]],
+        "answer": [[1, 2, 0], [1, 2, 3]],
+        "mel": [[[1, 2, 0]] * 2, [[3, 4, 5]] * 2],
+    }
+    assert_reads(reader, [0, 1], {key: np.array(value) for key, value in wanted.items()})
+    assert Items(store, length=3, truncate="left")[1]["answer"].tolist() == [3, 4, 5]
+    with pytest.raises(ShardsetError, match="length of 5 in 'answer'"):
+        Items(store, length=3, truncate={"prompt": True})
+    with pytest.raises(UsageError, match="'answer', which has no length="):
+        Items(store, length={"prompt": 9}, truncate={"answer": True})
+    with pytest.raises(UsageError, match='"left" or "right", not'):
+        Items(store, truncate="no")
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "labels"])
+def test_a_side_for_the_tokens_alone_does_not_move_them_away_from_their_mask(tmp_path, name):
+    store = write(tmp_path, [{"t": [5] * n, name: [1] * n} for n in (1, 2)])
+    with pytest.raises(UsageError, match=f"but not '{name}'"):
+        Items(store, side={"t": "left"})
+    assert Items(store, side={"t": "left", name: "left"})[:][name][0, 1] == 1

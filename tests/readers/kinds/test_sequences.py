@@ -10,7 +10,7 @@ from support.datasets import ALL_DTYPES, assert_same, random_array, write
 
 from shardset.format import ShardsetError, Store, UsageError, Writer
 from shardset.readers import Crops, Loader, Packs, Rows, Windows
-from shardset.readers.kinds import packs, stream
+from shardset.readers.kinds import packing, stream
 
 SEGMENTS = ["position_ids", "segment_ids", "cu_seqlens"]
 
@@ -177,7 +177,7 @@ def test_crops_of_bare_indices_follow_torchs_generator(tmp_path):
 @pytest.mark.parametrize("seed", range(40))
 def test_packs(tmp_path, seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(packs, "_BLOCK", int(rng.choice([5, 1000])))
+    monkeypatch.setattr(packing, "_BLOCK", int(rng.choice([5, 1000])))
     lengths, length, shift = rng.integers(0, 12, 20), int(rng.choice([8, 11, 30])), int(rng.integers(1, 3))
     items = [
         {"t": 100 * number + np.arange(n), "x": random_array(rng, "float16", (n, 2))}
