@@ -26,6 +26,7 @@ def writer(
 ) -> None:
     """Run COMMAND CASE.json FOLDER for each case, validate FOLDER, and compare its meaning with the case."""
     from ..format.conformance import junit_xml, run_writer
+    from ..format.conformance.running import SHARD_SIZE_VARIABLE
     from ..format.errors import os_errors
 
     features, results = [name for names in unsupported or () for name in names.split(",")], []
@@ -37,6 +38,10 @@ def writer(
     counts = Counter(result.status for result in results)
     if counts["failed"]:
         console.print("\nTo look at one case and its files, add --case NAME --keep DIR.")
+    elif not case and not any(result.is_cut for result in results):
+        console.print(
+            f"\nNo field was cut into shards. If your writer can, have it take their size from ${SHARD_SIZE_VARIABLE}."
+        )
     console.print(f"\n{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     if junit:
         with os_errors(junit, "write it"):

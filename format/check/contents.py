@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from ..dtypes import Ints
-from ..errors import Violation
+from ..errors import ShardsetError, Violation
 from ..read.column import Column
 from ..read.field import Field, take_run
 from ..spec.manifest import MANIFEST
@@ -116,3 +116,5 @@ def _check_json(field: Field, first: int, bounds: Ints) -> None:
         except Violation as error:
             found = f"item {item:,} of {error.found}"
             raise Violation(error.rule, field.values.file_at(start), found, item=item, field=field.name) from None
+        except ShardsetError:
+            continue  # past this reader's limits, which no rule forbids

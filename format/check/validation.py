@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-import safetensors
-
 from .. import system
 from ..errors import ShardsetError, StrPath, Violation, os_errors
 from ..read.column import Column
@@ -70,7 +68,6 @@ def _check_file(root: Path, entry: Listed, hashed: bool, pool: ThreadPoolExecuto
         with open_listed(root, entry) as file:
             if isinstance(entry, Shard):
                 data_start(file, entry)
-                _ask_safetensors(str(file.name))
             if hashed and entry.size >= _THREADED_BYTES:
                 return pool.submit(checksum, Path(file.name))
             file.seek(0)
@@ -79,15 +76,6 @@ def _check_file(root: Path, entry: Listed, hashed: bool, pool: ThreadPoolExecuto
         return copy.copy(violation)  # without its traceback, which holds the header
     except ShardsetError as error:
         return Violation("file-present", root / entry.path, f"can't be read: {error.__cause__}.")
-
-
-def _ask_safetensors(path: str) -> None:
-    """The official package is the judge of what is a safetensors file. Opening one reads its header alone."""
-    try:
-        with safetensors.safe_open(path, "numpy"):
-            pass
-    except safetensors.SafetensorError as error:
-        raise Violation("shard-header", path, f"is refused by the safetensors package: {error}.") from None
 
 
 def _file_violations(root: Path, entry: Listed, outcome: _Outcome) -> Iterator[Violation]:

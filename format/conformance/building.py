@@ -14,10 +14,11 @@ from ..spec.manifest import FORMAT, MANIFEST, VERSION, row_shape
 from .cases import Case, CaseField, from_case
 
 # plain: one file a column, and no table that could be left out.
-# cut:   two rows a file, each file in its narrowest type, and empty files among them.
+# cut:   two rows a file, or a seventh of a long column, each file in its narrowest type, and empty files.
 # loose: tables that could be left out, unknown keys, nulls, flat tensors, deep paths and a stray file.
 Layout = Literal["plain", "cut", "loose"]
 Entry = dict[str, Any]
+_LONG_COLUMN = 512  # rows
 
 
 def shard_bytes(header: str, data: bytes, alignment: int = 8) -> bytes:
@@ -76,38 +77,51 @@ class Blueprint:
                 (root / name).write_bytes(content)
 
     def _field(self, field: CaseField, items: list[dict[str, Any]]) -> Entry:
-        row, loose = row_shape(field.shape), self._layout == "loose"
-        present = [field.name in item for item in items]
-        arrays = [self._array(field, item[field.name]) if field.name in item else None for item in items]
-        lengths = [0 if a is None else math.prod(a.shape[: a.ndim - len(row)]) for a in arrays]
-        shapes = [(0,) * len(field.shape) if a is None else a.shape for a in arrays]
-        values = np.frombuffer(b"".join(a.tobytes() for a in arrays if a is not None), DTYPES[field.dtype])
+        loose = self._layout == "loose"
+        columns = columns_of(field, items, empty_list="" if loose else "[]")
+        lengths = np.diff(columns["offsets"]).tolist()
         entry: Entry = {"name": field.name, "dtype": field.dtype, "shape": field.shape, **self._unknown}
         entry |= {"kind": field.kind} if field.kind != "array" or loose else {}
         entry |= {"min_length": min(lengths, default=0), "max_length": max(lengths, default=0)}
-        entry["values"] = self._column("shards", values.reshape(sum(lengths), *row))
-        for role, needed, table in (
-            ("offsets", loose or len(set(lengths)) > 1, np.array([0, *itertools.accumulate(lengths)], np.int64)),
-            ("shapes", None in field.shape[1:], np.array(shapes, np.int64).reshape(-1)),
-            ("presence", loose or not all(present), np.array(present, bool)),
+        entry["values"] = self._column("shards", columns["values"])
+        for role, needed in (
+            ("offsets", loose or len(set(lengths)) > 1),
+            ("shapes", None in field.shape[1:]),
+            ("presence", loose or not columns["presence"].all()),
         ):
             if needed or loose:
-                entry[role] = self._column("index", table) if needed else None
+                entry[role] = self._column("index", columns[role]) if needed else None
         return entry
-
-    def _array(self, field: CaseField, spelled: Any) -> Array:
-        value = from_case(field, spelled)
-        if field.kind == "json":
-            value = "" if value == [] and self._layout == "loose" else json.dumps(value)
-        if field.kind == "array":
-            return np.asarray(value)
-        return np.frombuffer(value if field.kind == "bytes" else value.encode(), np.uint8)
 
     def _column(self, folder: str, rows: Array) -> list[Entry]:
         if self._layout != "cut":
             return [self.shard(folder, rows)] if rows.size else []
-        runs = [rows[start : start + 2] for start in range(0, len(rows), 2)]
+        step = 2 if len(rows) <= _LONG_COLUMN else len(rows) // 7
+        runs = [rows[start : start + step] for start in range(0, len(rows), step)]
         return [self.shard(folder, _narrowed(run)) for run in (rows[:0], *runs[:1], rows[:0], *runs[1:], rows[:0])]
+
+
+def columns_of(field: CaseField, items: list[dict[str, Any]], empty_list: str = "[]") -> dict[str, Array]:
+    """All four columns of a field, by role, with the values as rows. `empty_list` spells that JSON value."""
+    row = row_shape(field.shape)
+    arrays = [_array(field, item[field.name], empty_list) if field.name in item else None for item in items]
+    lengths = [0 if a is None else math.prod(a.shape[: a.ndim - len(row)]) for a in arrays]
+    values = np.frombuffer(b"".join(a.tobytes() for a in arrays if a is not None), DTYPES[field.dtype])
+    return {
+        "values": values.reshape(sum(lengths), *row),
+        "offsets": np.array([0, *itertools.accumulate(lengths)], np.int64),
+        "shapes": np.array([(0,) * len(field.shape) if a is None else a.shape for a in arrays], np.int64).reshape(-1),
+        "presence": np.array([a is not None for a in arrays], bool),
+    }
+
+
+def _array(field: CaseField, spelled: Any, empty_list: str) -> Array:
+    value = from_case(field, spelled)
+    if field.kind == "json":
+        value = empty_list if value == [] else json.dumps(value)
+    if field.kind == "array":
+        return np.asarray(value)
+    return np.frombuffer(value if field.kind == "bytes" else value.encode(), np.uint8)
 
 
 def _narrowed(run: Array) -> Array:

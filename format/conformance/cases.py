@@ -8,6 +8,7 @@ import numpy as np
 
 from ..dtypes import DTYPES, Array, bits
 from ..spec.manifest import Kind, Shape
+from .generated import generated_cases
 
 
 class CaseField(msgspec.Struct, frozen=True):
@@ -35,7 +36,15 @@ class Case(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 def load_cases() -> dict[str, Case]:
     cases = msgspec.json.decode(Path(__file__).with_name("cases.json").read_bytes(), type=list[Case])
-    return {case.name: case for case in cases}
+    return {case.name: case for case in cases + msgspec.convert(list(generated_cases()), list[Case])}
+
+
+def shard_size(case: Case) -> int:
+    """The bytes to suggest for a shard. Neither size is a multiple of 8, so that a cut by bytes shows.
+
+    A field of the edges has to stay in one shard to test its narrowing, and a large case would take too many files.
+    """
+    return 4_100 if case.name.startswith(("edges-", "many-")) else 20
 
 
 def from_case(field: CaseField, spelled: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..dtypes import DTYPES
 from ..spec.header import MAX_HEADER_BYTES
+from ..spec.jsontext import MAX_DEPTH
 from ..spec.manifest import MANIFEST, MAX_COUNT, MAX_RANK
 from .building import Blueprint, Entry, shard_bytes
 
@@ -17,6 +18,7 @@ OUTSIDE = "outside.txt"  # a file in the folder above the dataset, with the cont
 Fault = Callable[[Blueprint], object]
 
 _LABELS = np.array([-1, 0, 1], "<i2").tobytes()
+_HEADER = '{"data":{"dtype":"I16","shape":[3],"data_offsets":[0,6]}}'
 
 
 def _top(**keys: Any) -> Fault:
@@ -102,6 +104,8 @@ FAULTS: dict[str, dict[str, Fault]] = {
         "string-for-number": _top(version="1"),
         "fraction": _top(items=3.0),
         "negative": _top(items=-1),
+        "minus-zero": _text(b'"start": 0', b'"start": -0'),
+        "key-in-other-case": _text(b'"items"', b'"Items"'),
         "too-large": _top(items=MAX_COUNT + 1),
         "unknown-dtype": _field("label", dtype="int16"),
         "unknown-kind": _field("note", kind="image"),
@@ -134,6 +138,12 @@ FAULTS: dict[str, dict[str, Fault]] = {
         "not-json": _header("?"),
         "repeated-key": _header('"__metadata__": {}, "__metadata__": {}, '),
         "metadata-not-text": _header('"__metadata__": {"n": 1}, '),
+        "padded-with-zeros": _shard(shard_bytes(_HEADER.ljust(64, "\0"), _LABELS)),
+        "key-in-other-case": _shard(shard_bytes(_HEADER.replace("dtype", "DType"), _LABELS)),
+        "minus-zero": _shard(shard_bytes(_HEADER.replace("[0,", "[-0,"), _LABELS)),
+        "tensor-as-list": _shard(shard_bytes('{"data":["I16",[3],[0,6]]}', _LABELS)),
+        "axes-overflow": _header(shape=[2**32, 2**32, 0]),
+        "too-deep": _header(more=json.loads("[" * MAX_DEPTH + "]" * MAX_DEPTH)),
     },
     "shard-tensor": {
         "none": _shard(shard_bytes("{}", b"")),

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -13,26 +14,42 @@ from xml.etree import ElementTree
 
 from .. import system
 from ..errors import StrPath, UsageError, suggest
-from .cases import Case, load_cases
+from ..spec.manifest import read_manifest
+from .cases import Case, load_cases, shard_size
 from .comparing import Problem, judge
 from .exporting import empty_folder
 
 TIMEOUT = 30.0
+SHARD_SIZE_VARIABLE = "SHARDSET_SHARD_SIZE"
 _OUTPUT_BYTES = 2000
+_SHOWN_PER_REASON = 3
 
 
 class Result(NamedTuple):
-    """`problems` says why a case failed, or which feature it was skipped for."""
+    """`problems` says why a case failed, or which feature it was skipped for.
+
+    `about` says what a failed case tests, and `is_cut` whether a passed one had a field's values in several shards.
+    """
 
     case: str
     status: Literal["passed", "failed", "skipped"]
     problems: list[Problem]
     seconds: float
+    about: str = ""
+    is_cut: bool = False
 
     def explain(self) -> str:
         """The problems, with unprintable characters escaped: they come from the writer, and XML can't hold some."""
-        text = "\n".join(f"{reason}: {detail}" for reason, detail in self.problems)
+        text = "\n".join([*_first_of_each_reason(self.problems), self.about]).strip()
         return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def _first_of_each_reason(problems: list[Problem]) -> Iterator[str]:
+    """One bug can spoil hundreds of files."""
+    for reason, count in Counter(problem.reason for problem in problems).items():
+        yield from [f"{reason}: {p.detail}" for p in problems if p.reason == reason][:_SHOWN_PER_REASON]
+        if count > _SHOWN_PER_REASON:
+            yield f"{reason}: and {count - _SHOWN_PER_REASON:,} more."
 
 
 def run_writer(
@@ -59,19 +76,28 @@ def run_writer(
         for case in (known[name] for name in dict.fromkeys(cases or known)):
             if lacking := [feature for feature in case.features if feature in unsupported]:
                 yield Result(case.name, "skipped", [Problem("unsupported", ", ".join(lacking))], 0)
-                continue
-            started = time.monotonic()
-            problems = _run_case(command, case, root / case.name, timeout)
-            yield Result(case.name, "failed" if problems else "passed", problems, time.monotonic() - started)
+            else:
+                yield _run_case(command, case, root / case.name, timeout)
 
 
-def _run_case(command: Sequence[StrPath], case: Case, folder: Path, timeout: float) -> list[Problem]:
+def _run_case(command: Sequence[StrPath], case: Case, folder: Path, timeout: float) -> Result:
+    started = time.monotonic()
+    if problems := _write(command, case, folder, timeout) or judge(case, folder):
+        about = f"The case, run with {SHARD_SIZE_VARIABLE}={shard_size(case)}: {case.about}"
+        return Result(case.name, "failed", problems, time.monotonic() - started, about)
+    is_cut = any(len(field.values) > 1 for field in read_manifest(folder).fields)
+    return Result(case.name, "passed", [], time.monotonic() - started, is_cut=is_cut)
+
+
+def _write(command: Sequence[StrPath], case: Case, folder: Path, timeout: float) -> list[Problem]:
+    """The hint is in the environment, where a writer that doesn't know of it can't trip over it."""
+    environment = {**os.environ, SHARD_SIZE_VARIABLE: str(shard_size(case))}
     folder.mkdir()
     case.save(folder.with_suffix(".json"))
     with open(folder.with_suffix(".log"), "w+b") as log:
-        status = _call([*command, folder.with_suffix(".json"), folder], log.fileno(), timeout)
+        status = _call([*command, folder.with_suffix(".json"), folder], environment, log.fileno(), timeout)
         if status == 0:
-            return judge(case, folder)
+            return []
         log.seek(max(0, log.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
         output = log.read(_OUTPUT_BYTES).decode(errors="replace")
     if status is None:
@@ -79,10 +105,12 @@ def _run_case(command: Sequence[StrPath], case: Case, folder: Path, timeout: flo
     return [Problem("exit-status", f"the command ended with status {status}.\n{output}".strip())]
 
 
-def _call(words: list[StrPath], log: int, timeout: float) -> int | None:
+def _call(words: list[StrPath], environment: dict[str, str], log: int, timeout: float) -> int | None:
     """The exit status, or None if time ran out. Nothing that the command started outlives the call."""
     try:
-        process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        process = subprocess.Popen(
+            words, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
     except OSError as error:
         raise UsageError(f"Can't run {os.fspath(words[0])!r}: {error.strerror}.") from None
     with process:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dtypes import DTYPES, Array, DType, Ints
 from ..errors import Violation
-from ..spec.jsontext import JSON_ERRORS, parse_json
+from ..spec.jsontext import JSON_ERRORS, is_json, parse_json, past_limits
 from ..spec.manifest import MAX_COUNT, FieldEntry, Kind, Shape, Shards, row_shape
 from .column import Column
 
@@ -152,6 +152,8 @@ class Field:
                 return parse_json(data or b"[]")
             return data.decode() if self.kind == "text" else data
         except JSON_ERRORS as error:
+            if self.kind == "json" and is_json(data):
+                raise past_limits(self.root, self.name) from None
             found = f"field {self.name!r} holds {data[:40]!r}, which is not valid {self.kind}: {error}."
             raise Violation(f"value-{self.kind}", self.root, found, field=self.name) from None
 

@@ -14,12 +14,13 @@ import msgspec
 
 from ..dtypes import CODES, DTYPES, DType
 from ..errors import Violation, os_errors
-from .jsontext import JSON_ERRORS, parse_json
-from .manifest import Attachment, Count, Shard
+from .jsontext import JSON_ERRORS, MAX_DEPTH, outline_json
+from .manifest import MAX_COUNT, Attachment, Count, Shard
 from .rules import locate
 
 DATA_START = 4096
 MAX_HEADER_BYTES = 2**20
+_MAX_NUMBER = 2.0**1023
 
 
 class _Tensor(msgspec.Struct):
@@ -60,9 +61,10 @@ def data_start(file: FileIO, shard: Shard) -> int:
         found = f"declares a header of {length:,} bytes in a file of {shard.size:,}; the limit is {MAX_HEADER_BYTES:,}."
         raise Violation("shard-header", path, found)
     try:
-        tensors = _parse(file.read(length))
+        tensors = _parse(text := file.read(length))
     except JSON_ERRORS as error:
-        raise Violation("shard-header", path, f"has no valid safetensors header: {error}.") from None
+        found = f"has no valid safetensors header: {error}. It is {text.rstrip(b' ')!r:.200}."
+        raise Violation("shard-header", path, found) from None
     if len(tensors) != 1:
         raise Violation("shard-tensor", path, f"holds {len(tensors)} tensors, not one.")
     [tensor] = tensors
@@ -80,5 +82,23 @@ def data_start(file: FileIO, shard: Shard) -> int:
 
 @functools.lru_cache(16)  # the full shards of a column all have the same header
 def _parse(text: bytes) -> list[_Tensor]:
-    header = msgspec.convert(parse_json(text), dict[str, Any])
-    return [msgspec.convert(value, _Tensor) for key, value in header.items() if key != "__metadata__"]
+    header = msgspec.convert(outline_json(text), dict[str, Any])
+    _check_limits(header, 1)
+    metadata = header.pop("__metadata__", None)
+    if metadata is not None and not (isinstance(metadata, dict) and all(type(v) is str for v in metadata.values())):
+        raise ValueError("__metadata__ is not an object of strings")
+    tensors = [msgspec.convert(value, _Tensor) for value in header.values()]
+    if any(math.prod(size or 1 for size in tensor.shape) > MAX_COUNT for tensor in tensors):
+        raise ValueError(f"the axes other than 0 multiply to more than {MAX_COUNT:,}")
+    return tensors
+
+
+def _check_limits(value: Any, depth: int) -> None:
+    """Other readers of safetensors parse even the keys that they ignore, and have limits not far above these."""
+    if isinstance(value, dict | list):
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is more than {MAX_DEPTH} levels deep")
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_limits(inner, depth + 1)
+    elif isinstance(value, int | float) and abs(value) > _MAX_NUMBER:
+        raise ValueError("it has a number past 2^1023")

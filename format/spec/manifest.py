@@ -12,7 +12,7 @@ import msgspec
 
 from ..dtypes import DTYPES, DType
 from ..errors import ShardsetError, Violation, os_errors
-from .jsontext import JSON_ERRORS, parse_json
+from .jsontext import JSON_ERRORS, outline_json, past_limits
 
 MANIFEST = "manifest.json"
 FORMAT = "shardset"
@@ -127,7 +127,8 @@ def fixed_length(shape: Shape) -> int | None:
 def read_manifest(root: Path, *, strict: bool = False) -> Manifest:
     """Parse a dataset's manifest. `rules.check_manifest` holds the rules that go beyond its structure.
 
-    `strict` also finds repeated keys, and bad text under unknown ones, which takes several times as long.
+    `strict` also finds repeated keys, and bad text under unknown ones, which takes several times as long. It is
+    for checking alone: its metadata may be cut down, as `outline_json` says.
     """
     path = root / MANIFEST
     with os_errors(path, "read it"):
@@ -137,13 +138,21 @@ def read_manifest(root: Path, *, strict: bool = False) -> Manifest:
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_MANIFEST_BYTES:
             raise Violation("manifest-file", path, f"is not a regular file of at most {MAX_MANIFEST_BYTES:,} bytes.")
         text = path.read_bytes()
+    if strict:
+        return _parse_strictly(path, text)
+    with suppress(*JSON_ERRORS):
+        return msgspec.json.decode(text, type=Manifest)
+    _parse_strictly(path, text)
+    raise past_limits(path)
+
+
+def _parse_strictly(path: Path, text: bytes) -> Manifest:
     try:
-        if strict:
-            parse_json(text)
+        document = outline_json(text)
         try:
-            return msgspec.json.decode(text, type=Manifest)
+            return msgspec.convert(document, Manifest)
         except msgspec.ValidationError as error:
-            _check_stamp(path, msgspec.json.decode(text, type=_Stamp))
+            _check_stamp(path, msgspec.convert(document, _Stamp))
             raise Violation("manifest-schema", path, f"{error}.") from None
     except JSON_ERRORS as error:
         raise Violation("manifest-json", path, f"is not a JSON object in UTF-8: {error}.") from None
