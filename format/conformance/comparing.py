@@ -116,6 +116,7 @@ def _compare_value(case: Case, field: CaseField, stored: Field, number: int) -> 
 
 def _wrong_shape(found: list[int], wanted: list[int], in_index: Problem | None) -> Problem:
     detail = f"found the shape {found}, expected {wanted}."
-    if in_index is not None and in_index.reason == "wrong-narrowing":
-        return Problem(in_index.reason, f"{detail} {in_index.detail}")
-    return Problem("wrong-shape", detail)
+    if in_index is None:
+        return Problem("wrong-shape", detail)
+    reason = in_index.reason if in_index.reason == "wrong-narrowing" else "wrong-shape"
+    return Problem(reason, f"{detail} {in_index.detail}")

@@ -80,7 +80,8 @@ def _integer_cause(found: Array, wanted: Array, at: int, stored: DType) -> tuple
     got, expected, limits = int(found[at]), int(wanted[at]), np.iinfo(stored)
     wrapped, clamped = wanted[at].astype(stored), min(max(expected, limits.min), limits.max)
     if got in (int(wrapped), clamped):
-        return "wrong-narrowing", f"That shard is {CODES[stored]}, which holds {limits.min} to {limits.max}."
+        shard = f"That shard is {CODES[stored]}, which holds {limits.min} to {limits.max}."
+        return "wrong-narrowing", f"{shard} Its type is too narrow, or a variable before it was."
     if got == int(wrapped.byteswap()):
         return _REVERSED
     if (got - int(float(expected))) % 2**64 == 0:

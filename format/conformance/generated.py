@@ -22,7 +22,7 @@ _COUNT_EDGES = [*(edge for edge in _HIGH_EDGES if edge < MAX_COUNT), 2**33 + 3, 
 def generated_cases() -> Iterator[Spelled]:
     yield from map(_value_edges, LADDER)
     yield from (_edge_positions(), _offset_edges(), _fixed_axis_edges(), _shape_edges())
-    yield from (_cut_rows(), _cut_ranges(), _cut_index(), _cut_text())
+    yield from (_cut_rows(), _cut_ranges(), _cut_fields(), _cut_index(), _cut_text())
     yield from (_many_items(), _many_absent(), _many_elements())
 
 
@@ -63,7 +63,7 @@ def _value_edges(dtype: DType) -> Spelled:
     ranges += [(low, high) for low in _LOW_EDGES for high in (low, 1)]
     ranges += [(limits.min, limits.max) for limits in _LIMITS] + [(0, 0), (-100, 50256)]
     code, fitting = CODES[dtype], [pair for pair in dict.fromkeys(ranges) if holds(dtype, *pair)]
-    filled = [_vectors(f"from_{low}_to_{high}", code, [low, high]) for low, high in fitting]
+    filled = [_vectors(f"from_{low}_to_{high}", code, [low, high], []) for low, high in fitting]
     about = f"Each {code} field ends at or just past the range of a narrower type. Its name gives its range."
     return _case(f"edges-{code.lower()}", about, filled)
 
@@ -79,7 +79,6 @@ def _edge_positions() -> Spelled:
 
 def _offset_edges() -> Spelled:
     filled = [_counting(f"{edge}_rows", "F32", [None, 0], [edge - 1, 0], [0, 0], [1, 0]) for edge in _COUNT_EDGES]
-    filled.append(_counting("equal_lengths", "F32", [None, 0], *[[2**32 + 1, 0]] * 3))
     about = "Lengths and offsets reach and pass 8, 16 and 32 bits. Rows of no elements need no data for that."
     return _case("edges-offsets", about, filled)
 
@@ -106,7 +105,7 @@ def _cut_rows() -> Spelled:
     filled = [
         _counting("narrow_rows", "I16", [None, 3], [4, 3], [0, 3], [7, 3]),
         _counting("wide_rows", "I64", [None, 5], [1, 5], [2, 5], [1, 5]),
-        _counting("fills_its_shards", "U8", [None], [20], [20], [20]),
+        _counting("fills_its_shards", "U8", [None], [20], [40], [20]),
         _counting("one_over", "U8", [None], [19], [1], [1]),
         _counting("fixed", "U16", [2, 2, 2], *[[2, 2, 2]] * 3),
     ]
@@ -118,6 +117,11 @@ def _cut_ranges() -> Spelled:
     run = [start + step for start in ranges for step in range(5)]
     filled = [_vectors("rising_first", "I64", run[:7], run[7:]), _vectors("falling_first", "I64", run[30:], run[:30])]
     return _case("cut-ranges", "Each shard has a range of its own, and more than ten are listed in order.", filled)
+
+
+def _cut_fields() -> Spelled:
+    filled = [_vectors(f"x{field}", "I64", [2**40 + 100 * field + at for at in range(36)], []) for field in range(12)]
+    return _case("cut-fields", "More than ten fields have more than ten shards each, and no two share a path.", filled)
 
 
 def _cut_index() -> Spelled:

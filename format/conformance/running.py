@@ -40,7 +40,7 @@ class Result(NamedTuple):
 
     def explain(self) -> str:
         """The problems, with unprintable characters escaped: they come from the writer, and XML can't hold some."""
-        text = "\n".join([*_first_of_each_reason(self.problems), self.about]).strip()
+        text = "\n".join([self.about, *_first_of_each_reason(self.problems)]).strip()
         return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -83,7 +83,7 @@ def run_writer(
 def _run_case(command: Sequence[StrPath], case: Case, folder: Path, timeout: float) -> Result:
     started = time.monotonic()
     if problems := _write(command, case, folder, timeout) or judge(case, folder):
-        about = f"The case, run with {SHARD_SIZE_VARIABLE}={shard_size(case)}: {case.about}"
+        about = f"{case.about} ({SHARD_SIZE_VARIABLE}={shard_size(case)})"
         return Result(case.name, "failed", problems, time.monotonic() - started, about)
     is_cut = any(len(field.values) > 1 for field in read_manifest(folder).fields)
     return Result(case.name, "passed", [], time.monotonic() - started, is_cut=is_cut)

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import FileIO
@@ -100,5 +101,5 @@ def _check_limits(value: Any, depth: int) -> None:
             raise ValueError(f"it is more than {MAX_DEPTH} levels deep")
         for inner in value.values() if isinstance(value, dict) else value:
             _check_limits(inner, depth + 1)
-    elif isinstance(value, int | float) and abs(value) > _MAX_NUMBER:
+    elif isinstance(value, int | float) and float(min(abs(value), sys.float_info.max)) > _MAX_NUMBER:
         raise ValueError("it has a number past 2^1023")

@@ -1,14 +1,20 @@
-"""What the conformance tests share: SPEC.md's rule ids, and the standalone examples."""
+"""What the conformance tests share: SPEC.md's rule ids, the cases' names, and the standalone examples."""
 
 import re
 import runpy
 from pathlib import Path
+
+import pytest
+
+from shardset.format.conformance import load_cases
 
 ROOT = Path(__file__).parents[2]
 SPEC = (ROOT / "SPEC.md").read_text(encoding="utf-8")
 RULE = re.compile(r"^- `([a-z]+-[a-z]+)`: .*(?:\n  .*)*", re.MULTILINE)
 RULES = RULE.findall(SPEC)
 EXAMPLE_WRITER, EXAMPLE_READER = (ROOT / f"examples/standalone_{role}.py" for role in ("writer", "reader"))
+LARGE_CASES = ("many-", "cut-fields", "edges-i", "edges-u")
+CASE_NAMES = [pytest.param(n, marks=pytest.mark.slow) if n.startswith(LARGE_CASES) else n for n in load_cases()]
 
 read_with_example = runpy.run_path(str(EXAMPLE_READER))["read_dataset"]
 

@@ -1,13 +1,13 @@
 """The exported datasets, against the validator, Store, the example reader and the JSON Schema."""
 
-import itertools
 import json
+import re
 from typing import get_args
 
 import jsonschema
 import pytest
 from support.datasets import assert_same
-from support.spec import ROOT, read_with_example
+from support.spec import CASE_NAMES, ROOT, read_with_example
 
 from shardset.format import ShardsetError, Store, Violation, merge, validate
 from shardset.format.conformance import export, load_cases
@@ -25,7 +25,7 @@ LEFT_TO_VALIDATE = (
     "file-size.attachment",
     "value-bool",
     "manifest-json.repeated-key",
-    "shard-header.metadata-not-text",
+    "manifest-schema.minus-zero",
     "field-lengths.never-reached",
 )
 NEEDS_VALUES = ("file-checksum", "value-bool.values", "value-text", "value-json")
@@ -37,8 +37,17 @@ def kit(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize(("name", "layout"), [*itertools.product(CASES, get_args(Layout)), ("mixed", "downloaded")])
+@pytest.mark.parametrize("layout", get_args(Layout))
+@pytest.mark.parametrize("name", CASE_NAMES)
 def test_every_reader_gets_the_case_from_a_valid_dataset(kit, name, layout):
+    check_valid(kit, name, layout)
+
+
+def test_every_reader_gets_the_case_from_a_download_cache(kit):
+    check_valid(kit, "mixed", "downloaded")
+
+
+def check_valid(kit, name, layout):
     case, path = CASES[name], kit / f"valid/{name}.{layout}"
     assert judge(case, path) == []
     SCHEMA.validate(json.loads((path / "manifest.json").read_bytes()))
@@ -73,7 +82,7 @@ def test_store_refuses_an_invalid_dataset_by_the_same_rule(kit, name, io):
 @pytest.mark.parametrize("name", [name for name in INVALID if name.startswith("manifest-schema")])
 def test_the_json_schema_refuses_what_it_can_express(kit, name):
     document = json.loads((kit / "invalid" / name / "manifest.json").read_bytes())
-    assert SCHEMA.is_valid(document) == name.endswith("fraction")  # to JSON Schema, 3.0 is an integer
+    assert SCHEMA.is_valid(document) == name.endswith(("fraction", "minus-zero"))  # it sees no spelling
 
 
 @pytest.mark.parametrize("name", [n for n in INVALID if n.startswith(("manifest-format", "manifest-version", "path"))])
@@ -86,6 +95,8 @@ def test_the_index_lists_every_dataset(kit):
     index = json.loads((kit / "index.json").read_bytes())
     for group in ("valid", "invalid"):
         assert {kit / entry["dataset"] for entry in index[group]} == {p for p in kit.glob(f"{group}/*") if p.is_dir()}
+    documented = json.loads(re.search(r"```json\n(.*?)```", (ROOT / "docs/conformance.md").read_text("utf-8"), re.S)[1])
+    assert documented.keys() == index.keys() and all(e in index[group] for group in index for e in documented[group])
     assert all((kit / entry["case"]).is_file() for entry in index["valid"])
     with pytest.raises(ShardsetError, match="not empty"):
         export(kit)

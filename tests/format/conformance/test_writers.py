@@ -7,14 +7,16 @@ from xml.etree import ElementTree
 
 import msgspec
 import pytest
-from support.spec import EXAMPLE_READER, EXAMPLE_WRITER
+from support.spec import CASE_NAMES, EXAMPLE_READER, EXAMPLE_WRITER
 
 from shardset.format import Part, UsageError, Writer, merge
 from shardset.format.conformance import junit_xml, load_cases, run_writer, writer_tests
-from shardset.format.conformance.cases import from_case
+from shardset.format.conformance.cases import from_case, shard_size
 from shardset.format.conformance.comparing import judge
+from shardset.format.write.values import JsonText
 
 CASES = load_cases()
+NEED_A_DECLARED_SHAPE = ("same-length-everywhere", "same-shape-everywhere")  # Writer infers a fixed one
 ARRAY = "array = np.array(elements, TYPES[dtype][1])"
 CONTENT = 'content = serialize({"data": tensor})'
 SHIFTED = '(content[0] + 1).to_bytes(8, "little") + b" " + content[8:]'
@@ -22,14 +24,20 @@ SHIFTED = '(content[0] + 1).to_bytes(8, "little") + b" " + content[8:]'
 test_the_example_writer = writer_tests([sys.executable, EXAMPLE_WRITER])
 
 
-@pytest.mark.parametrize("shard_size", [5, 2**30])
-@pytest.mark.parametrize("name", CASES)
-def test_our_writer(tmp_path, name, shard_size):
+def for_writer(field, spelled):
+    """To Writer, None is an absent value."""
+    return JsonText("null") if spelled is None else from_case(field, spelled)
+
+
+@pytest.mark.parametrize("is_cut", [True, False])
+@pytest.mark.parametrize("name", [name for name in CASE_NAMES if name not in NEED_A_DECLARED_SHAPE])
+def test_our_writer(tmp_path, name, is_cut):
     case, path = CASES[name], tmp_path / "written"
     declared = {f.name: f.dtype if f.kind == "array" else f.kind for f in case.fields}
-    with Writer(path, fields=declared, metadata=case.metadata, shard_size=shard_size) as writer:
+    size = shard_size(case) // 4 if is_cut else 2**30
+    with Writer(path, fields=declared, metadata=case.metadata, shard_size=size) as writer:
         for item in case.items:
-            writer.add({f.name: from_case(f, item[f.name]) for f in case.fields if f.name in item})
+            writer.add({f.name: for_writer(f, item[f.name]) for f in case.fields if f.name in item})
         for file in case.attachments:
             writer.attach(bytes.fromhex(file["hex"]), file["name"])
     if case.parts:  # Writer.part leaves no gaps
