@@ -55,9 +55,12 @@ def cases(root: Path) -> Iterator[Case]:
     for kind, (make, size) in readers.items():
         for name, options in {"trim": {"trim": (1, 0)}, "ids": {"extras": IDS}, **changes.get(kind, {})}.items():
             yield f"{kind}, {name}", endless(make(), size), endless(make(**options), size)
-    packs = Packs(chats, 2048, shift=1, long="split", extras="position_ids", **tokens)
-    for name, options in {"text": {"fields": "tokens"}, "loss mask": {}, "flash": {"flash": True}}.items():
-        yield f"causal_lm, {name}", endless(packs, 32), endless(presets.causal_lm(chats, 2048, **options), 32)
+    for fields in (["tokens"], ["tokens", "loss_mask"]):
+        same = {"rename": {"loss_mask.next": None} if len(fields) > 1 else {}, "dtype": {"tokens": torch.int64}}
+        packs = Packs(chats, 2048, shift=1, long="split", extras="position_ids", fields=fields, **same)
+        causal = presets.causal_lm(chats, 2048, fields=fields)
+        yield f"causal_lm of {fields[-1]}, beside Packs", endless(packs, 32), endless(causal, 32)
+    yield "causal_lm, flash", endless(causal, 32), endless(presets.causal_lm(chats, 2048, flash=True), 32)
     items, left = (Items(chats, length=256, **tokens, **end) for end in ({"truncate": True}, {"truncate": "left"}))
     yield "Items, truncate left", endless(items, 64), endless(left, 64)
     yield "Items, weights", endless(items, 64), endless(items, 64, weights=chats.lengths("tokens"))

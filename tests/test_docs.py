@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import legacy_files
+from support import legacy_files, recipe_files
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+RECIPES = ROOT / "docs/recipes.md"
 
 
 def blocks(page):
@@ -35,13 +36,28 @@ def write_old_data(old):
     legacy_files.npy_len(old / "features", [np.ones((100, 8), "f4")] * 3)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_old_data(tmp_path / "old")
+def run(page):
+    """Gives the names that its blocks leave."""
     names = {"__name__": "__main__"}
     for block in blocks(page):
         exec(compile(block, str(page), "exec"), names)
+    return names
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page != RECIPES], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_old_data(tmp_path / "old")
+    run(page)
+
+
+@pytest.mark.slow
+def test_recipes_reach_every_weight_of_their_models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe_files.write(tmp_path)
+    names = run(RECIPES)
+    weights = [weight for name in ("model", "vocoder", "encoder", "decoder") for weight in names[name].parameters()]
+    assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in weights)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

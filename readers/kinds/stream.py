@@ -94,7 +94,7 @@ class ItemStream(Stream):
         return ItemSpans(Spans(cut.start, cut.length, (length,), cut.owner, cut.offset), cut.run)
 
     def by_item(self, spans: Spans, samples: int) -> Spans:
-        return super().by_item(spans, samples) if spans.owner is None else spans
+        return spans
 
     def origins(self, places: Any, rows: Any) -> tuple[Any, Any]:
         """For some of the field's rows, in the items at these places: the store's item, and the row within it."""

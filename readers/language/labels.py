@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...format.dtypes import Array, Ints, as_dtype, bits
-from ..batch.buffers import TORCH_DTYPES
+from ...format.dtypes import Array, Ints
 from ..batch.keys import IGNORED_LABEL
-from ..batch.plan import cumulative
 from ..jit import compiled
 
 # The hidden keys. Where an item lacks one, it is padded with NO_LABEL, or as a mask with 1.
 GIVEN_LABELS, LEARNED, REAL = "(stored labels)", "(loss mask)", "(attention mask)"
 NO_LABEL = -(2**63)
+_SIGNED = {dtype.itemsize: dtype for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,16 @@ class CausalLabels:
         batch = values | {"use_cache": False}
         if self.flash:
             positions = values["position_ids"].numpy().reshape(-1)
-            lengths = np.diff(np.flatnonzero(positions == 0), append=len(positions))
-            batch |= dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), cumulative(lengths))
-            batch |= dict.fromkeys(("max_length_q", "max_length_k"), int(lengths.max(initial=0)))
+            ends = np.empty(len(positions) + 1, np.int32)
+            first, longest = _find_documents(positions, ends)
+            batch["cu_seq_lens_q"] = batch["cu_seq_lens_k"] = torch.from_numpy(ends[first:].copy())
+            batch["max_length_q"] = batch["max_length_k"] = longest
         return batch
 
 
 def _bits_of(mask: torch.Tensor) -> Array:
-    return mask.view(TORCH_DTYPES[bits(as_dtype(mask.dtype))]).numpy()
+    """In a Mix, a mask may hold the bits of a narrower dtype."""
+    return mask.view(_SIGNED[mask.itemsize]).numpy()
 
 
 def _set_padding_apart(labels: Ints, positions: Ints, real: Array) -> None:
@@ -60,10 +61,23 @@ def _set_padding_apart(labels: Ints, positions: Ints, real: Array) -> None:
 @compiled
 def _overlay(labels: Ints, given: Ints) -> None:
     for i in range(len(labels)):
-        labels[i] = labels[i] if given[i] == NO_LABEL else given[i]
+        if given[i] != NO_LABEL:
+            labels[i] = given[i]
 
 
 @compiled
 def _blank(labels: Ints, mask: Array) -> None:
     for i in range(len(labels)):
-        labels[i] = labels[i] if mask[i] else IGNORED_LABEL
+        if not mask[i]:
+            labels[i] = IGNORED_LABEL
+
+
+@compiled
+def _find_documents(positions: Ints, ends: Array) -> tuple[int, int]:
+    """Hop back from each document's last position, filling `ends` from its end. Gives how far, and the longest hop."""
+    first, end, longest = len(positions), len(positions), 0
+    while end > 0:
+        length = min(max(positions[end - 1], 0) + 1, end)
+        ends[first], first, end, longest = end, first - 1, end - length, max(longest, length)
+    ends[first] = 0
+    return first, longest

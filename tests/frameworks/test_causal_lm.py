@@ -4,20 +4,12 @@ import numpy as np
 import pytest
 import torch
 from support.datasets import write
+from support.recipe_files import tiny_model
 
 from shardset.readers import Loader, Mix, presets
 
 pytestmark = pytest.mark.slow
 LENGTH = 32
-
-
-def tiny(family):
-    import transformers
-
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.AutoConfig.for_model(family, **sizes, initializer_range=0.5, bos_token_id=1, eos_token_id=1)
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
 def documents(kind):
@@ -47,7 +39,7 @@ def packed(path, kinds, **options):
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 @pytest.mark.parametrize("kinds", [["text"], ["labels"], ["loss_mask"], ["text", "labels", "loss_mask"]], ids=str)
 def test_under_a_loader(tmp_path, family, kinds):
-    model, [batch] = tiny(family), Loader(packed(tmp_path, kinds, flash=len(kinds) > 1), 99)
+    model, [batch] = tiny_model(family), Loader(packed(tmp_path, kinds, flash=len(kinds) > 1), 99)
     assert model(**batch).loss.item() == pytest.approx(unpacked_loss(model, kinds), rel=1e-5)
     assert model(**batch | {"use_cache": True}).loss.item() != pytest.approx(unpacked_loss(model, kinds), rel=1e-3)
 
@@ -56,7 +48,7 @@ def test_under_a_loader(tmp_path, family, kinds):
 def test_under_the_trainer(tmp_path, collating):
     from transformers import Trainer, TrainingArguments
 
-    model, reader = tiny("llama"), packed(tmp_path, ["loss_mask"])
+    model, reader = tiny_model("llama"), packed(tmp_path, ["loss_mask"])
     wanted = unpacked_loss(model, ["loss_mask"])
     settings = {"per_device_train_batch_size": 99, "per_device_eval_batch_size": 99, "dataloader_pin_memory": False}
     arguments = TrainingArguments(tmp_path / "run", max_steps=1, use_cpu=True, report_to="none", **settings)

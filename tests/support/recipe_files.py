@@ -1,0 +1,37 @@
+"""The source files and the model that docs/recipes.md starts from."""
+
+import json
+
+import numpy as np
+import torch
+from support import legacy_files
+
+
+def tiny_model(family):
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(family, **sizes, initializer_range=0.5, bos_token_id=1, eos_token_id=1)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def write(root):
+    rng, old = np.random.default_rng(0), root / "old"
+    tiny_model("gpt2").save_pretrained(root / "models/base")
+    legacy_files.pt_chunk(old / "activations", torch.randn(3, 7, 8))
+
+    def tokens():
+        return rng.integers(2, 50, rng.integers(3, 90)).tolist()
+
+    records = {
+        "web": [{"input_ids": tokens()} for _ in range(20)],
+        "chats": [{"input_ids": (ids := tokens()), "loss_mask": [0, 0] + [1] * len(ids[2:])} for _ in range(20)],
+        "pairs": [{key: tokens() for key in ("prompt", "chosen", "rejected")} for _ in range(8)],
+    }
+    for name, lines in records.items():
+        (old / f"{name}.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    for name, frames in {"a": 40, "b": 77, "c": 20}.items():
+        for folder, shape in {"mel": (80, frames + 1), "f0": frames, "wav": 256 * frames + 99}.items():
+            (old / "speech" / folder).mkdir(parents=True, exist_ok=True)
+            np.save(old / "speech" / folder / name, rng.random(shape, np.float32))
