@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(context_settings={"ignore_unknown_options": True})(datasets.show)  # so that -1 is an item
-for command in (convert.convert, convert.verify, datasets.info, validate.validate, datasets.merge):
+for command in (convert.convert, convert.verify, datasets.info, validate.validate, datasets.merge, datasets.upgrade):
     app.command()(command)
 app.add_typer(conformance.app, name="conformance")
 

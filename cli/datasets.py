@@ -1,4 +1,4 @@
-"""The commands that work on converted datasets: info, show and merge."""
+"""The commands that work on converted datasets: info, show, merge and upgrade."""
 
 import json
 from pathlib import Path
@@ -7,11 +7,16 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from .terminal import clean, console, size
+from .terminal import byte_progress, clean, console, size
 
 Dataset = Annotated[Path, typer.Argument(help="The folder of a dataset.", metavar="DEST", readable=False)]
 _LISTED = 10
 _BAR_WIDTH = 40
+_PAGE_SUMS = {
+    "all": "yes, so reads are checked",
+    "some": "for some shards, so only their reads are checked. `shardset upgrade` adds the rest.",
+    "none": "none, so reads are not checked. `shardset upgrade` adds them.",
+}
 
 
 def info(
@@ -25,7 +30,8 @@ def info(
     if as_json:
         print(json.dumps(summary, indent=2))
         return
-    console.print(f"{clean(dataset)}: {summary['items']:,} items, {size(summary['bytes'])}\n")
+    console.print(f"{clean(dataset)}: {summary['items']:,} items, {size(summary['bytes'])}")
+    console.print(f"page sums: {_PAGE_SUMS[summary['page_sums']]}\n")
     table = _table("field", "type", "stored as", "rows", "shards", "size", "absent")
     for name, field in summary["fields"].items():
         counts = [f"{field['rows']:,}", f"{field['shards']:,}", size(field["bytes"]), f"{field['absent']:,}"]
@@ -71,6 +77,16 @@ def merge(
     format.merge(datasets, output, overwrite=overwrite)
     store = format.Store(output)
     console.print(f"{clean(output)}: {len(store):,} items, {size(store.nbytes)}, from {len(datasets):,} datasets")
+
+
+def upgrade(dataset: Dataset) -> None:
+    """Add page sums to a dataset that lacks them, so that its reads are checked. Checks its SHA-256 first."""
+    from .. import format
+
+    with byte_progress("summing") as progress:
+        count = format.upgrade(dataset, progress=progress)
+    done = f"added page sums for {count:,} shard{'s' * (count > 1)}" if count else "has its page sums already"
+    console.print(f"{clean(dataset)}: {done}")
 
 
 def _table(*headings: str) -> Table:

@@ -4,10 +4,9 @@ import json
 from typing import Annotated
 
 import typer
-from rich.progress import DownloadColumn, Progress
 
 from .datasets import Dataset
-from .terminal import clean, console, errors
+from .terminal import byte_progress, clean, console
 
 
 def validate(
@@ -18,12 +17,8 @@ def validate(
     """Check a dataset against every rule of SPEC.md, checksums included."""
     from .. import format
 
-    columns = (*Progress.get_default_columns(), DownloadColumn())
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("checking", total=None)
-        found = format.validate(
-            dataset, quick=quick, progress=lambda done, total: bar.update(task, completed=done, total=total)
-        )
+    with byte_progress("checking") as progress:
+        found = format.validate(dataset, quick=quick, progress=progress)
     if as_json:
         violations = [{"rule": v.rule, "file": v.file, "found": v.found} for v in found]
         print(json.dumps({"valid": not found, "quick": quick, "violations": violations}, indent=2))

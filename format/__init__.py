@@ -6,6 +6,7 @@ from .read.field import Field
 from .read.store import Store
 from .spec.manifest import Part
 from .write.merging import merge, resplit
+from .write.upgrading import upgrade
 from .write.writer import Writer
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "Writer",
     "merge",
     "resplit",
+    "upgrade",
     "validate",
 ]

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from ..dtypes import DTYPES
+from ..spec.pages import by_checksum
 from .field import SCAN_ITEMS, Field
 from .store import Store
 
@@ -36,11 +37,19 @@ def summarize(store: Store) -> dict[str, Any]:
     return {
         "items": len(store),
         "bytes": store.nbytes,
+        "page_sums": _summed(store),
         "fields": fields,
         "parts": [msgspec.structs.asdict(part) for part in store.parts],
         "attachments": [file.name for file in store.manifest.attachments],
         "metadata": store.metadata,
     }
+
+
+def _summed(store: Store) -> str:
+    """Which of the shards have page sums: "all", "some" or "none"."""
+    served = by_checksum(store.manifest.page_sums)
+    found = {shard.sha256 in served for shard in store.manifest.shards()}
+    return "all" if all(found) else "some" if any(found) else "none"
 
 
 def _absent(field: Field) -> int:

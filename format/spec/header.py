@@ -28,10 +28,10 @@ class _Tensor(msgspec.Struct):
     data_offsets: tuple[Count, Count]
 
 
-def encode_header(dtype: DType, shape: tuple[int, ...]) -> bytes:
-    """Everything before the data of a one-tensor file, padded to DATA_START."""
+def encode_header(dtype: DType, shape: tuple[int, ...], size: int = DATA_START) -> bytes:
+    """Everything before the data of a one-tensor file, padded to `size` bytes."""
     tensor = _Tensor(CODES[dtype], list(shape), (0, math.prod(shape) * dtype.itemsize))
-    return (DATA_START - 8).to_bytes(8, "little") + msgspec.json.encode({"data": tensor}).ljust(DATA_START - 8)
+    return (size - 8).to_bytes(8, "little") + msgspec.json.encode({"data": tensor}).ljust(size - 8)
 
 
 @contextmanager

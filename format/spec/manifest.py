@@ -84,6 +84,13 @@ class Attachment(msgspec.Struct, frozen=True):
     sha256: Checksum
 
 
+class PageSums(msgspec.Struct, frozen=True):
+    """A file of CRC-32s. `starts` gives, by a shard's SHA-256, the element that is the sum of its first page."""
+
+    file: Shard
+    starts: dict[Checksum, Count]
+
+
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     """The root of a shardset dataset."""
 
@@ -96,11 +103,16 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     metadata: dict[str, Any] = {}
     additions: tuple[Count, ...] = ()
     joined_metadata: tuple[str, ...] = ()
+    page_sums: tuple[PageSums, ...] = ()
+
+    def shards(self) -> Iterator[Shard]:
+        """The files of every column, as often as they are listed."""
+        return (shard for field in self.fields for _, _, column in field.columns() for shard in column)
 
     def files(self) -> dict[str, Shard | Attachment]:
         """Every file of the dataset but the manifest, by path."""
-        shards = (shard for field in self.fields for _, _, column in field.columns() for shard in column)
-        return {shard.path: shard for shard in shards} | {file.path: file for file in self.attachments}
+        files: list[Shard | Attachment] = [*self.shards(), *self.attachments, *(sums.file for sums in self.page_sums)]
+        return {file.path: file for file in files}
 
 
 class _Stamp(msgspec.Struct):

@@ -10,9 +10,11 @@ import numpy as np
 from ..dtypes import CODES, DTYPES, Array, Ints
 from ..errors import BadValue
 from ..read.field import SCAN_ITEMS
+from ..read.store import Store
 from ..spec.manifest import Attachment, FieldEntry, Manifest, Part, Shape, Shards, row_shape
 from .shards import SHARD_SIZE, ColumnWriter
 from .staging import Stage
+from .sums import with_sums
 from .value_types import ValueType
 
 
@@ -56,10 +58,12 @@ def described(
     parts: Iterable[Part],
     attachments: Iterable[Attachment],
     metadata: Mapping[str, Any],
+    sources: Sequence[Store] = (),
 ) -> Manifest:
-    """Write the index, and return the manifest that is then ready to be committed."""
+    """Write the index and the page sums, and return the manifest to commit. Linked shards are from `sources`."""
     fields = tuple(_settle(stage, draft) for draft in drafts)
-    return Manifest("shardset", 1, items, fields, tuple(parts), tuple(attachments), dict(metadata))
+    manifest = Manifest("shardset", 1, items, fields, tuple(parts), tuple(attachments), dict(metadata))
+    return with_sums(stage, manifest, sources)
 
 
 def _settle(stage: Stage, draft: Draft) -> FieldEntry:

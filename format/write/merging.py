@@ -40,7 +40,8 @@ def merge(
     `metadata` and `parts` replace the sources' own, and `attachments` adds to theirs. Otherwise nothing is dropped: a
     metadata key on which sources differ gets a list of their values, and where attachments of one name differ, the
     later ones are called "<source's number>/<name>". The result records where each source begins, so that a reader's
-    `split` treats each by itself, unless they are merged `as_one`.
+    `split` treats each by itself, unless they are merged `as_one`. Shards that have no page sums are read once,
+    checked against their SHA-256, and given them.
     """
     if isinstance(sources, str | os.PathLike | Store):
         raise UsageError(f"merge takes a list of datasets, not the one {sources!r}.")
@@ -57,7 +58,7 @@ def merge(
         attached |= {name: stage.attach(source, name) for name, source in (attachments or {}).items()}
         metadata, joined = _joined_metadata(stores) if metadata is None else (plain_metadata(metadata), ())
         all_parts = _shifted_parts(stores) if parts is None else parts
-        manifest = index.described(stage, sum(map(len, stores)), drafts, all_parts, attached.values(), metadata)
+        manifest = index.described(stage, sum(map(len, stores)), drafts, all_parts, attached.values(), metadata, stores)
         manifest = msgspec.structs.replace(
             manifest, additions=() if as_one else _additions(stores), joined_metadata=joined
         )
@@ -85,7 +86,8 @@ def resplit(
             raise ShardsetError(f"the fields would have different numbers of items: {counts}.", store.path)
         drafts, attached = [draft for _, draft in cuts.values()], _link_attachments(stage, [store])
         metadata, joined = _joined_metadata([store]) if metadata is None else (plain_metadata(metadata), ())
-        manifest = index.described(stage, max(counts.values(), default=0), drafts, parts, attached.values(), metadata)
+        items = max(counts.values(), default=0)
+        manifest = index.described(stage, items, drafts, parts, attached.values(), metadata, [store])
         stage.commit(msgspec.structs.replace(manifest, joined_metadata=joined))
 
 

@@ -8,14 +8,17 @@ import re
 import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from io import FileIO
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from .. import system
 from ..errors import ShardsetError, StrPath, Violation, os_errors, raise_first, require_bool
 from ..spec.manifest import MANIFEST, Attachment, Manifest, encode_manifest, read_manifest
+from ..spec.pages import digest
 from ..spec.rules import check_manifest, locate
 from .locking import lock
+from .sum_log import SumLog
 
 WORK = ".shardset-work"
 
@@ -59,6 +62,7 @@ class Stage:
         self._files = self.root / WORK / "files"
         self._journal = self.root / WORK / "journal.json"
         self._numbers = itertools.count()
+        self.sums = SumLog(self.scratch())
         self._pid = os.getpid()
         self._writeback: Future[None] | None = None
         with ExitStack() as stack, os_errors(self.root, "write there"):
@@ -97,9 +101,11 @@ class Stage:
             self._writeback = self._disk.submit(system.start_writeback, scratch)
 
     def seal(self, scratch: Path, folder: str, label: str, suffix: str) -> tuple[str, int, str]:
-        """Make a finished file durable and name it. Returns its path in the dataset, size and checksum."""
+        """Make a finished file durable, log its page sums and name it. Returns its path, size and checksum."""
         synced = self._disk.submit(system.sync_file, scratch)
-        sha256, size = checksum(scratch), scratch.stat().st_size
+        with FileIO(scratch) as file:
+            (sha256, sums), size = digest(file), file.tell()
+        self.sums.add(sha256, sums)
         synced.result()
         path = stored_name(folder, label, sha256, suffix)
         os.replace(scratch, self._staged(path))
@@ -124,11 +130,15 @@ class Stage:
         return Attachment(name, *self.seal(scratch, "attachments", parsed.stem, parsed.suffix))
 
     def commit(self, manifest: Manifest, document: dict[str, Any] | None = None) -> None:
-        """`document` is the same manifest as plain data, where it has further keys."""
+        """`document` is the same manifest as plain data, where it has further keys.
+
+        Each file is staged, or else is one that the dataset has already.
+        """
         raise_first(check_manifest(self.root, manifest))
-        text, paths = encode_manifest(document or manifest, self.root), list(manifest.files())
+        text, old = encode_manifest(document or manifest, self.root), self._listed()
+        paths = [path for path in manifest.files() if path not in old or self._staged(path).exists()]
         # Whichever side of the rename a crash falls on, the journal tells the next job which files are left over.
-        self._replace(self._journal, json.dumps([*self._listed(), *paths]).encode())
+        self._replace(self._journal, json.dumps([*old, *paths]).encode())
         folders = {self.root / PurePosixPath(path).parent for path in paths}
         for folder in folders:
             folder.mkdir(exist_ok=True)

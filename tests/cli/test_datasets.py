@@ -1,10 +1,11 @@
-"""info, show and merge, as the shell sees them."""
+"""info, show, merge and upgrade, as the shell sees them."""
 
 import json
 
 import numpy as np
 import pytest
 from support.datasets import write
+from support.page_sums import document_of, drop_sums
 
 from shardset.format import Store, Writer
 
@@ -54,3 +55,17 @@ def test_bad_data_exits_with_1_and_bad_usage_with_2(shardset, path):
     assert shardset("show", path, 100) == (2, f"error: {path}: there is no item 100 among 100.\n")
     assert shardset("--version")[1].startswith("shardset 0.")
     assert shardset("inof", path)[0] == 2
+
+
+def test_info_says_whether_there_are_page_sums_and_upgrade_adds_them(shardset, path):
+    def kinds():
+        return json.loads(shardset("info", path, "--json")[1])["page_sums"], shardset("info", path)[1].splitlines()[1]
+
+    assert kinds() == ("all", "page sums: yes, so reads are checked")
+    document = document_of(path)
+    document["page_sums"][0]["starts"].popitem()
+    (path / "manifest.json").write_text(json.dumps(document))
+    assert kinds()[0] == "some" and shardset("upgrade", path) == (0, f"{path}: added page sums for 1 shard\n")
+    assert shardset("upgrade", path) == (0, f"{path}: has its page sums already\n") and kinds()[0] == "all"
+    drop_sums(path)
+    assert kinds() == ("none", "page sums: none, so reads are not checked. `shardset upgrade` adds them.")

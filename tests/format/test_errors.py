@@ -32,7 +32,7 @@ def test_an_absent_value(tmp_path):
 
 def test_a_damaged_index(tmp_path):
     write(tmp_path, [{"x": [1]}, {"x": [2, 3]}, {"x": [4]}])
-    [offsets] = tmp_path.glob("index/*")
+    [offsets] = tmp_path.glob("index/offsets-*")
     offsets.write_bytes(offsets.read_bytes()[:-2] + bytes([0, 4]))
     assert place_of(lambda: Store(tmp_path)[1]) == (offsets, 1, "x")
 

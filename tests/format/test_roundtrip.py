@@ -144,7 +144,7 @@ def test_a_value_is_copied_before_the_caller_reuses_its_buffer(tmp_path):
 def test_fields_with_the_same_lengths_share_their_offsets(tmp_path):
     store = write(tmp_path, [{"a": np.zeros((n, 2)), "b": np.arange(n), "c": np.arange(n + 1)} for n in (1, 4)])
     assert store.fields["a"].offsets is store.fields["b"].offsets is not store.fields["c"].offsets
-    assert len(list((tmp_path / "index").iterdir())) == 2
+    assert len(list(tmp_path.glob("index/offsets-*"))) == 2
 
 
 def test_declared_fields_cast_and_outlive_an_empty_dataset(tmp_path):

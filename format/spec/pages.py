@@ -1,0 +1,76 @@
+"""Page sums: a CRC-32 for each 4 KiB of a shard, so that a read can check just the bytes that it takes."""
+
+import hashlib
+from array import array
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+
+from zlib_ng.zlib_ng import crc32
+
+from ..errors import Violation
+from .manifest import MANIFEST, PageSums, Shard
+
+PAGE_BITS = 12
+PAGE = 1 << PAGE_BITS
+_BLOCK = 64 * PAGE
+
+
+def page_count(size: int) -> int:
+    """The pages of a file of `size` bytes. The last may be short."""
+    return -(-size // PAGE)
+
+
+def cut_pages(data: memoryview) -> list[memoryview]:
+    return [data[start : start + PAGE] for start in range(0, len(data), PAGE)]
+
+
+def digest(file: FileIO) -> tuple[str, "array[int]"]:
+    """A file's SHA-256 and its page sums. One pass makes both, so they are of the same bytes."""
+    sha256, sums, block = hashlib.sha256(), array("I"), memoryview(bytearray(_BLOCK))
+    file.seek(0)
+    pages = None  # cut once, as that takes longer than summing them
+    while (count := read_into(file, block)) == _BLOCK:
+        pages = pages or cut_pages(block)
+        sha256.update(block)
+        sums.extend(map(crc32, pages))
+    sha256.update(block[:count])
+    sums.extend(map(crc32, cut_pages(block[:count])))
+    return sha256.hexdigest(), sums
+
+
+def read_into(file: FileIO, buffer: memoryview) -> int:
+    """Fill a buffer, unless the file ends first. Returns the number of bytes."""
+    filled = 0
+    while filled < len(buffer) and (count := file.readinto(buffer[filled:])):
+        filled += count
+    return filled
+
+
+def by_checksum(page_sums: Iterable[PageSums]) -> dict[str, PageSums]:
+    """The entry that serves each SHA-256. Where several name one, any will do."""
+    entries: dict[str, PageSums] = {}
+    for entry in page_sums:
+        entries.update(dict.fromkeys(entry.starts, entry))
+    return entries
+
+
+def first_sum(root: Path, entry: PageSums, shard: Shard) -> int:
+    """Where a shard's sums start in an entry's file, provided that they are all in it."""
+    file, first, count = entry.file, entry.starts[shard.sha256], page_count(shard.size)
+    if file.dtype != "U32" or first + count > file.count:
+        found = f"puts the {count:,} page sums of {shard.path} at element {first:,} of {file.path}, "
+        found += f"which has {file.count:,} of {file.dtype}."
+        raise Violation("sums-range", root / MANIFEST, found)
+    return first
+
+
+@contextmanager
+def about_sums() -> Iterator[None]:
+    """Add the remedy to an error that concerns page sums, and not the data."""
+    try:
+        yield
+    except Violation as error:
+        advice = "Only page sums are affected: `shardset upgrade` makes them anew."
+        raise Violation(error.rule, error.file, f"{error.found} {advice}") from None
