@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from .dtypes import Array, Ints
 
@@ -104,8 +105,11 @@ def map_budget() -> int:
 
 @functools.cache
 def file_calls() -> Ints:
-    """What compiled code needs of the system: the addresses of open, pread, close and madvise, and three constants."""
-    calls = [getattr(_libc(), name, call) if POSIX else call for name, call in _portable_calls().items()]
+    """What compiled code needs: the addresses of the calls that `_portable_calls` names, and three constants."""
+    library = {"zng_crc32_z": _loaded(zlib_ng.__file__)}
+    calls = [
+        getattr(library.get(name, _libc()), name, call) if POSIX else call for name, call in _portable_calls().items()
+    ]
     flags = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_BINARY", 0)
     addresses = [ctypes.cast(call, c_void_p).value for call in calls]
     return np.array([*addresses, flags, _MADV_WILLNEED, mmap.PAGESIZE], np.int64)
@@ -124,11 +128,16 @@ def _portable_calls() -> dict[str, Any]:
             return file.readinto((ctypes.c_char * size).from_address(address))
         return -1
 
+    def crc32(before: int, address: int, size: int) -> int:
+        return zlib_ng.crc32(ctypes.string_at(address, size), before)
+
     return {
         "open": ctypes.CFUNCTYPE(c_int, c_char_p, c_int)(open_file),
         "pread": ctypes.CFUNCTYPE(c_ssize_t, c_int, c_void_p, c_size_t, c_int64)(pread),
         "close": ctypes.CFUNCTYPE(None, c_int)(os.close),
         "madvise": ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_int)(lambda *_: None),
+        "posix_fadvise": ctypes.CFUNCTYPE(None, c_int, c_int64, c_int64, c_int)(lambda *_: None),
+        "zng_crc32_z": ctypes.CFUNCTYPE(c_uint, c_uint, c_void_p, c_size_t)(crc32),
     }
 
 

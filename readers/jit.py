@@ -79,6 +79,12 @@ def pointer(typing: Any, address: Any, element: Any) -> Codegen:
 
 
 @operation
+def address_in(typing: Any, elements: Any) -> Codegen:
+    """The inverse of `pointer`."""
+    return types.int64(elements), lambda context, b, _, args: b.ptrtoint(args[0], _LONG)
+
+
+@operation
 def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Codegen:
     def build(context: Any, b: Any, _: Any, args: Any) -> None:
         cgutils.raw_memcpy(b, b.inttoptr(args[0], _BYTES), b.inttoptr(args[1], _BYTES), args[2], 1)

@@ -1,6 +1,7 @@
 """validate: every rule of SPEC.md that files can show, through the checks that Store itself runs."""
 
 import copy
+import functools
 import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,8 @@ from .. import system
 from ..errors import ShardsetError, StrPath, Violation, os_errors
 from ..read.column import Column
 from ..read.field import Field
+from ..read.files import Folder
+from ..read.residency import Residency
 from ..spec.header import data_start, open_listed
 from ..spec.manifest import Attachment, Manifest, Shard, read_manifest
 from ..spec.rules import check_field, check_manifest
@@ -107,6 +110,6 @@ def _check_fields(root: Path, manifest: Manifest, unusable: set[Listed], quick: 
         if any(check_field(root, entry, manifest.items)) or lacking - {"values"}:
             continue
         # Nothing is mapped: mapped pages would count as memory, and a file cut short would be a signal.
-        field = Field(root, entry, manifest.items, lambda dtype, shards: Column(root, dtype, shards, "pread"))
+        field = Field(root, entry, manifest.items, functools.partial(Column, Residency(Folder(root, "pread"))))
         found = check_index(field)
         yield from found if found or quick or lacking else check_values(field)

@@ -1,56 +1,54 @@
-"""A column: one long array cut into files. This class owns the shard lookup, the maps and pread."""
+"""A column: one long array cut into files. This class finds the shards that hold some elements."""
 
 import bisect
 import itertools
-import os
-import weakref
-from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
 from .. import system
 from ..dtypes import DTYPES, Array, DType, Ints
 from ..errors import Violation
-from ..spec.header import data_start, open_listed
 from ..spec.manifest import Shards
-
-IO = Literal["mmap", "pread"]
+from ..spec.pages import PAGE, PAGE_BITS
+from .damage import ColumnUse, page_error
+from .marks import MarkBytes, Marks
+from .residency import BadPage, OpenShard, Residency
 
 # The layout of Column.table. Row 0 is (shards, elements). Row 1 + s describes shard s, and a last row closes the list.
 FIRST = 0  # the number of the shard's first element
 WIDTH = 1  # bytes an element, negative for signed integers; 0 until the shard is open
 PLACE = 2  # where its data starts: an address if it is mapped, else a position in the file
 PATH = 3  # the address of its path as a C string, or 0 if it is mapped
+START = 4  # the position of its data in the file
+SUMS, SUMS_PATH = 5, 6  # like PLACE and PATH, for the sum of its first page; 0 if it is not to be checked
+MARKS = 7  # the address of the mark of its first page, or 0 if it has no marks
+ENTRY = 8
 
-
-class _OpenShard:
-    """A shard whose header has been checked. It has a view if it is mapped."""
-
-    def __init__(self, path: str, start: int, view: Array | None) -> None:
-        self.path, self.start, self.view = np.frombuffer(os.fsencode(path) + b"\0", np.uint8), start, view
-
-
-_mapped: "weakref.WeakSet[_OpenShard]" = weakref.WeakSet()
+# A mapped shard as `borrow` needs it: its elements, the number of the first, and the marks, or None if it has no sums.
+# Then three numbers, with which elements `start` to `stop` have marks `start + low >> shift` to `stop + high >> shift`.
+_Mapped = tuple[Array, int, MarkBytes | None, int, int, int]
 
 
 class Column:
     """Opens each shard on first use, and keeps no descriptor. Threads may share it; it takes no lock, so forks may."""
 
-    def __init__(self, root: Path, dtype: DType, shards: Shards, io: IO) -> None:
-        self.root, self.dtype, self.shards, self.io = root, dtype, shards, io
+    def __init__(self, residency: Residency, dtype: DType, shards: Shards) -> None:
+        self._residency, self.root, self.dtype, self.shards = residency, residency.folder.root, dtype, shards
+        self.uses: list[ColumnUse] = []
         self._firsts = [0, *itertools.accumulate([shard.count for shard in shards])]
-        self._open: dict[int, _OpenShard] = {}
-        self._views: list[Array | None] = [None] * len(shards)  # of those that are mapped
+        self._open: dict[int, OpenShard] = {}
+        self._mapped: list[_Mapped | None] = [None] * len(shards)
+        self._marks: Marks | None = None
         self.all_open = self._warming = False
-        self.table = np.zeros((len(shards) + 2, 4), np.int64)
+        self.table = np.zeros((len(shards) + 2, ENTRY), np.int64)
         self.table[0, :2] = len(shards), len(self)
         self.table[1:, FIRST] = self._firsts
         self.address: int = self.table.ctypes.data
 
-    def __reduce__(self) -> tuple[type["Column"], tuple[Path, DType, Shards, IO]]:
-        return Column, (self.root, self.dtype, self.shards, self.io)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Column, (self._residency, self.dtype, self.shards), {"uses": self.uses}
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -73,18 +71,17 @@ class Column:
             return np.empty(0, self.dtype)
         first = bisect.bisect_right(firsts, start) - 1
         if stop <= firsts[first + 1]:
-            origin, view = firsts[first], self._views[first]
-            return (
-                self._slice(first, start - origin, stop - origin)
-                if view is None
-                else view[start - origin : stop - origin]
-            )
+            if mapped := self._mapped[first]:
+                view, origin, marks, low, high, shift = mapped
+                if marks is None or 0 not in marks[start + low >> shift : stop + high >> shift]:
+                    return view[start - origin : stop - origin]
+            return self._slice(first, start, stop)
         # The manifest's counts are believed, and memory is taken for them, only once the files have confirmed them.
         numbers = [n for n in range(first, bisect.bisect_left(firsts, stop)) if self.shards[n].count and self._shard(n)]
         out = np.empty(stop - start, self.dtype)
         for number in numbers:
             begin, end = max(start, firsts[number]), min(stop, firsts[number + 1])
-            out[begin - start : end - start] = self._slice(number, begin - firsts[number], end - firsts[number])
+            out[begin - start : end - start] = self._slice(number, begin, end)
         return out
 
     def prepare(self, starts: Ints, counts: Ints | int, row: int) -> None:
@@ -104,42 +101,55 @@ class Column:
         """Say whether the whole column is on its way into the page cache, which large faults are best at."""
         self._warming = warming
         for shard in list(self._open.values()):
-            if shard.view is not None:
-                system.fault_huge_pages(shard.view, warming)
+            if shard.file.mapped is not None:
+                system.fault_huge_pages(shard.file.mapped, warming)
+
+    def make_marks(self) -> Marks | None:
+        """The first read would. Forks share only the marks that were made before them."""
+        if self._marks is None and self._residency.page_sums:
+            self._marks = Marks(self.shards)
+        return self._marks
+
+    def damage_at(self, element: int) -> Violation:
+        """The error for a read that needs an element whose page does not have its sum."""
+        number = bisect.bisect_right(self._firsts, element) - 1
+        shard, width = self._open[number], DTYPES[self.shards[number].dtype].itemsize
+        assert shard.sums is not None
+        lead = shard.file.start // width - self._firsts[number]  # turns an element's number into its place in the file
+        start = (element + lead) * width // PAGE * PAGE
+        page = range(start, min(start + PAGE, shard.file.entry.size))
+        elements = range(max(self._firsts[number], page.start // width - lead), page.stop // width - lead)
+        return page_error(shard.file, shard.sums, page, elements, element, self.uses)
 
     def _slice(self, number: int, start: int, stop: int) -> Array:
-        shard = self._shard(number)
-        if shard.view is not None:
-            return shard.view[start:stop]
-        out = np.empty(stop - start, DTYPES[self.shards[number].dtype])
-        with open_listed(self.root, self.shards[number]) as file:
-            file.seek(shard.start + start * out.itemsize)
-            rest = out.view(np.uint8).data
-            while rest:
-                if not (count := file.readinto(rest)):
-                    raise Violation("file-size", str(file.name), "was cut short while it was being read.")
-                rest = rest[count:]
-        return out
+        """Some of the column's elements that lie in one shard."""
+        shard, dtype = self._shard(number), DTYPES[self.shards[number].dtype]
+        origin = shard.file.start - self._firsts[number] * dtype.itemsize
+        try:
+            return shard.fetch(origin + start * dtype.itemsize, origin + stop * dtype.itemsize).view(dtype)
+        except BadPage as bad:
+            raise self.damage_at(max(start, (bad.page * PAGE - origin) // dtype.itemsize)) from None
 
-    def _shard(self, number: int) -> _OpenShard:
-        if self.table[1 + number, WIDTH]:
+    def _shard(self, number: int) -> OpenShard:
+        if self.table.item(1 + number, WIDTH):
             return self._open[number]
-        entry = self.shards[number]
-        dtype, view = DTYPES[entry.dtype], None
-        with open_listed(self.root, entry) as file:
-            start = data_start(file, entry)
-            if self.io == "mmap" and len(_mapped) < system.map_budget():
-                with suppress(OSError):  # some file systems allow few maps, or none
-                    view = system.map_file(file, entry.size)[start:].view(dtype)
-        # Of two threads that get here together, both go on with the first one's map.
-        shard = self._open.setdefault(number, _OpenShard(str(file.name), start, view))
+        marks, dtype = self.make_marks(), DTYPES[self.shards[number].dtype]
+        opened = self._residency.open(self.shards[number], marks.of(number) if marks else (None, 0))
+        shard = self._open.setdefault(number, opened)  # of two threads that get here together, the first one's stands
+        self._mapped[number] = _as_mapped(shard, dtype, self._firsts[number])
+        if self._warming and shard.file.mapped is not None:
+            system.fault_huge_pages(shard.file.mapped, True)
         row = self.table[1 + number]
-        if shard.view is None:
-            row[PLACE], row[PATH] = shard.start, shard.path.ctypes.data
-        else:
-            row[PLACE], self._views[number] = shard.view.ctypes.data, shard.view
-            _mapped.add(shard)
-            if self._warming:
-                system.fault_huge_pages(shard.view, True)
+        row[PLACE:] = shard.places()
         row[WIDTH] = -dtype.itemsize if dtype.kind == "i" else dtype.itemsize
         return shard
+
+
+def _as_mapped(shard: OpenShard, dtype: DType, origin: int) -> _Mapped | None:
+    file = shard.file
+    if file.mapped is None or (shard.sums is not None and shard.marks is None):
+        return None
+    shift = PAGE_BITS + 1 - dtype.itemsize.bit_length()  # a page has 2**shift elements
+    low = (shard.first_mark << shift) + file.start // dtype.itemsize - origin
+    marks = None if shard.sums is None else shard.marks
+    return file.mapped[file.start :].view(dtype), origin, marks, low, low + (1 << shift) - 1, shift

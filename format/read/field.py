@@ -15,6 +15,7 @@ from ..errors import Violation
 from ..spec.jsontext import JSON_ERRORS, parse_json
 from ..spec.manifest import MAX_COUNT, FieldEntry, Kind, Shape, Shards, row_shape
 from .column import Column
+from .damage import ColumnUse
 
 SCAN_ITEMS = 2**15
 
@@ -38,6 +39,8 @@ class Field:
         columns = {role: column(dtype, shards) for role, dtype, shards in entry.columns()}
         self.values = columns["values"]
         self.offsets, self.shapes, self.presence = map(columns.get, ("offsets", "shapes", "presence"))
+        for role, each in columns.items():
+            each.uses.append(self._use(role))
 
     def __repr__(self) -> str:
         return f"Field({self.name!r}, {self.describe()})"
@@ -154,6 +157,12 @@ class Field:
         except JSON_ERRORS as error:
             found = f"field {self.name!r} holds {data[:40]!r}, which is not valid {self.kind}: {error}."
             raise Violation(f"value-{self.kind}", self.root, found, field=self.name) from None
+
+    def _use(self, role: str) -> ColumnUse:
+        if role != "values":
+            return ColumnUse(self.name, role, self.items, len(self.shape) if role == "shapes" else 1, None)
+        step = self.row_size * (self.max_length if self.offsets is None else 1)
+        return ColumnUse(self.name, role, self.items, step, self.offsets)
 
     def _are_sound(self, ends: Ints, lengths: Ints) -> bool:
         """That there is no `_bad_span`, in two passes. Read as unsigned, a negative number is too large."""

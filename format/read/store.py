@@ -10,39 +10,44 @@ from typing import Any, SupportsIndex, get_args
 import numpy as np
 
 from ..dtypes import Array, DType, Ints
-from ..errors import StrPath, UsageError, raise_first, suggest
+from ..errors import StrPath, UsageError, raise_first, require_bool, suggest
 from ..spec.manifest import Manifest, Part, Shards, read_manifest
 from ..spec.rules import check_manifest, locate
-from .column import IO, Column
+from .column import Column
 from .field import Field
+from .files import IO, Folder
+from .residency import Residency
 
 
 class Store:
     """Opening reads the manifest alone; each shard is mapped when first needed. Results are copies.
 
+    Where the dataset has page sums, each page is checked when it is first read, unless `check` is off.
     `io="pread"` maps nothing, for network file systems. There a shard that shrinks or vanishes is an error, not a
     signal. A pickled Store keeps its manifest, so it never sees a dataset that was written over its own.
     """
 
-    def __init__(self, path: StrPath, *, io: IO = "mmap") -> None:
+    def __init__(self, path: StrPath, *, io: IO = "mmap", check: bool = True) -> None:
+        require_bool("check", check)
         if io not in get_args(IO):
             raise UsageError(f"There is no io={io!r}.{suggest(io, get_args(IO))}")
         manifest = read_manifest(Path(path))
         raise_first(check_manifest(Path(path), manifest))
-        self.__setstate__((Path(path).resolve(), manifest, io))
+        self.__setstate__((Path(path).resolve(), manifest, io, check))
 
-    def __getstate__(self) -> tuple[Path, Manifest, IO]:
-        return self.path, self.manifest, self.io
+    def __getstate__(self) -> tuple[Path, Manifest, IO, bool]:
+        return self.path, self.manifest, self.io, self.check
 
-    def __setstate__(self, state: tuple[Path, Manifest, IO]) -> None:
-        self.path, self.manifest, self.io = state
+    def __setstate__(self, state: tuple[Path, Manifest, IO, bool]) -> None:
+        self.path, self.manifest, self.io, self.check = state
+        residency = Residency(Folder(self.path, self.io), self.manifest.page_sums if self.check else ())
         seen: dict[tuple[DType, Shards], list[Column]] = {}
 
         def column(dtype: DType, shards: Shards) -> Column:
             """Fields that list the same files share one Column. Hashing whole lists would slow the opening."""
             alike = seen.setdefault((dtype, shards[:1]), [])
             if not alike or alike[-1].shards != shards:
-                alike.append(Column(self.path, dtype, shards, self.io))
+                alike.append(Column(residency, dtype, shards))
             return alike[-1]
 
         self.fields = {entry.name: Field(self.path, entry, len(self), column) for entry in self.manifest.fields}
@@ -74,7 +79,7 @@ class Store:
 
     @functools.cached_property
     def nbytes(self) -> int:
-        """The size of the shards, index and attachments."""
+        """The size of the shards, index, page sums and attachments."""
         return sum(file.size for file in self.manifest.files().values())
 
     @functools.cached_property

@@ -14,6 +14,8 @@ from .manifest import MANIFEST, PageSums, Shard
 
 PAGE_BITS = 12
 PAGE = 1 << PAGE_BITS
+SUM_BYTES = 4
+SUMS_REMEDY = "This concerns the page sums alone: `shardset upgrade` makes them anew."
 _BLOCK = 64 * PAGE
 
 
@@ -72,5 +74,4 @@ def about_sums() -> Iterator[None]:
     try:
         yield
     except Violation as error:
-        advice = "Only page sums are affected: `shardset upgrade` makes them anew."
-        raise Violation(error.rule, error.file, f"{error.found} {advice}") from None
+        raise Violation(error.rule, error.file, f"{error.found} {SUMS_REMEDY}") from None

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ...format import ShardsetError, Violation, system
+from ...format import ShardsetError, system
 from ...format.dtypes import Array, Ints
 from ...format.read.column import Column
+from ...format.read.files import unreadable
 from ..threads import Work
 from . import kernel
+from .checking import DAMAGED
 
 Job = Sequence[int]  # as kernel.py lays it out
 
@@ -34,21 +36,18 @@ class Gather:
         self._quiet_calls = self._quiet_spans = self._from_disk = 0
         self._warming = False
         self._size: int | None = None
+        for column in self.columns:
+            column.make_marks()
 
-    def run(self, jobs: Sequence[Job], scattered: bool = True) -> None:
-        """Spans that are not `scattered` are left to the kernel's read-ahead."""
+    def run(self, jobs: Sequence[Job], scattered: bool = True, only: Column | None = None) -> None:
+        """Spans that are not `scattered` are left to the kernel's read-ahead. `only` may be a column of another's."""
         doubtful = self._quiet_calls < _QUIET_CALLS or self._quiet_spans < _QUIET_SPANS
         before = system.bytes_from_disk()
-        failure = kernel.gather(
+        failure, table, element = kernel.gather(
             np.array(jobs, np.int64), system.file_calls(), scattered and doubtful and not self._warming
         )
-        if failure == kernel.OUT_OF_BOUNDS:
-            first, *others = dict.fromkeys(column.root for column in self.columns)
-            found = "its index" + "".join(f", or that of {other}," for other in others)
-            raise ShardsetError(f"{found} points outside the data. Run `shardset validate`.", first)
         if failure:
-            found = "could not be read: it has shrunk or vanished, or its file system failed."
-            raise Violation("file-size", os.fsdecode(ctypes.string_at(failure)), found)
+            raise _error(self.columns if only is None else [only], failure, table, element)
         if read := system.bytes_from_disk() - before:
             self._note_disk(read)
         elif doubtful:
@@ -81,7 +80,7 @@ class Gather:
         out = np.empty((count, width), column.dtype)
         spans = span_table(column.address, positions, width, np.arange(0, count * width, width))
         job = [address_of(spans), count, 0, count, address_of(out), 0, count * width, 1, out.itemsize, 0, 0]
-        self.run([job], is_scattered(positions, width))
+        self.run([job], is_scattered(positions, width), column)
         return out
 
     def _note_disk(self, count: int) -> None:
@@ -98,6 +97,16 @@ class Gather:
             self._warming = warming
             for column in self.columns:
                 column.set_warming(warming)
+
+
+def _error(columns: Sequence[Column], failure: int, table: int, element: int) -> ShardsetError:
+    if failure == DAMAGED:
+        return next(column for column in columns if column.address == table).damage_at(element)
+    if failure == kernel.OUT_OF_BOUNDS:
+        first, *others = dict.fromkeys(column.root for column in columns)
+        found = "its index" + "".join(f", or that of {other}," for other in others)
+        return ShardsetError(f"{found} points outside the data. Run `shardset validate`.", first)
+    return unreadable(os.fsdecode(ctypes.string_at(failure)))
 
 
 def address_of(array: Array) -> int:

@@ -2,7 +2,8 @@
 
 A job fills one output. Its spans are four rows of integers: source, first row, row count, and place in the output.
 A source is the address of a `Column.table`, or one of the generated sources below. Every span is checked against its
-column and its output before a byte moves, so no index, however damaged, leads outside either.
+column and its output before a byte moves, so no index, however damaged, leads outside either. Nor does a byte
+move before its page has been checked.
 """
 
 from typing import Any
@@ -10,9 +11,21 @@ from typing import Any
 import numpy as np
 
 from ...format.dtypes import Ints
-from ...format.read.column import FIRST, PATH, PLACE, WIDTH
-from ..jit import call_c, compiled, fence, pointer, subroutine
-from .copying import COUNT_UP, PIECE, REPEAT, copy_pieces, widen
+from ...format.read.column import ENTRY, FIRST, PATH, PLACE, WIDTH
+from ..jit import compiled, fence, pointer, subroutine
+from .checking import DAMAGED, advise_sums, fetch, is_unchecked
+from .copying import COUNT_UP, PIECE, REPEAT, copy_pieces
+from .files import (
+    BAD_ELEMENT,
+    BAD_TABLE,
+    STATE,
+    advise_file,
+    advise_map,
+    close_files,
+    no_files,
+    read_elements,
+    shard_slot,
+)
 
 CONSTANT = 1  # every element is the span's "first row"
 COUNTING = 2  # the elements count up from it
@@ -21,22 +34,21 @@ COUNTING = 2  # the elements count up from it
 SPANS, STRIDE, FROM, TO, OUT, BEGIN, END, ROW, ITEMSIZE, PAD, PAD_ONLY = range(11)
 JOB_SIZE = 11
 
-OUT_OF_BOUNDS = -1  # any other failure is the address of the path that could not be read
+OUT_OF_BOUNDS = -1  # any other failure but DAMAGED is the address of the path that could not be read
 
-_OPEN, _PREAD, _CLOSE, _MADVISE, _OPEN_FLAGS, _WILLNEED, _PAGE = range(7)  # the order of system.file_calls
-_FILES = 16  # descriptors that one call may hold
-_SCRATCH = 2**16  # bytes
 _QUEUE = 512 * PIECE
-_ADVICE_STEP = 2**17  # Linux cuts longer advice short
 _LARGE_OUTPUT = 2**21
 
 
 @compiled
-def gather(jobs: Ints, calls: Ints, advise: bool) -> int:
-    """Run the jobs; with `advise`, ask the disk for all their pages first. Returns 0, or the first failure."""
-    state = np.empty(2 * _FILES + _SCRATCH // 8 + _QUEUE, np.int64)  # open paths, their descriptors, scratch, pieces
-    for slot in range(_FILES):
-        state[slot] = 0
+def gather(jobs: Ints, calls: Ints, advise: bool) -> tuple[int, int, int]:
+    """Run the jobs; with `advise`, ask the disk for all their pages first.
+
+    Returns 0 or the first failure, and if that is DAMAGED, the column's table and the element that was wanted.
+    """
+    memory = np.empty(STATE + _QUEUE, np.int64)
+    state = memory.ctypes.data
+    no_files(state)
     system, total, failure = pointer(calls.ctypes.data, np.int64), 0, 0
     for number in range(len(jobs)):
         job = pointer(jobs.ctypes.data + 8 * JOB_SIZE * number, np.int64)
@@ -45,12 +57,10 @@ def gather(jobs: Ints, calls: Ints, advise: bool) -> int:
         for number in range(len(jobs)):
             job = pointer(jobs.ctypes.data + 8 * JOB_SIZE * number, np.int64)
             if not failure and job[ROW]:
-                failure = _run(job, turn == 0, total >= _LARGE_OUTPUT, system, state.ctypes.data)
+                failure = _run(job, turn == 0, total >= _LARGE_OUTPUT, system, state)
     fence()
-    for slot in range(_FILES):
-        if state[slot]:
-            call_c(calls[_CLOSE], state[_FILES + slot], 0, 0, 0)
-    return failure
+    close_files(system, state)
+    return (failure, memory[BAD_TABLE], memory[BAD_ELEMENT]) if failure == DAMAGED else (failure, 0, 0)
 
 
 @subroutine
@@ -58,7 +68,7 @@ def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
     """Turn a job's spans into pieces of memory. They are copied many at a time, so that the CPU can see ahead."""
     spans, stride, row, size = pointer(job[SPANS], np.int64), job[STRIDE], job[ROW], job[ITEMSIZE]
     out, filled, end, i, last = job[OUT], job[BEGIN], job[END], job[FROM], job[TO]
-    pieces, queued = pointer(state + 16 * _FILES + _SCRATCH, np.int64), 0
+    pieces, queued = pointer(state + 8 * STATE, np.int64), 0
     table, entry, position, left, target = pieces, 0, 0, 0, 0  # the part of a span that is still to be queued
     while True:
         done = not left and i >= last and filled >= end
@@ -92,16 +102,45 @@ def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
             if start < 0 or float(start) * float(row) > 2.0**53 or left > table[1] - position:
                 return OUT_OF_BOUNDS
             entry = _find(table, position)
-        width, some, path = table[entry + WIDTH], min(left, table[entry + 4 + FIRST] - position), table[entry + PATH]
+        width, some = table[entry + WIDTH], min(left, table[entry + ENTRY + FIRST] - position)
         if some:
-            place = table[entry + PLACE] + (position - table[entry + FIRST]) * abs(width)
             if not 0 < abs(width) <= size:
                 return OUT_OF_BOUNDS
+            offset, path = (position - table[entry + FIRST]) * abs(width), table[entry + PATH]
+            unchecked = is_unchecked(table, entry, offset, some * abs(width))
+            if unchecked or path:
+                failure = _bring(table, entry, offset, some, target, size, unchecked, advising, system, state)
+                if failure:
+                    return failure
             if not path:
-                queued = _push(pieces, queued, target, place, width, some)
-            elif not advising and not _read(path, entry // 4 % _FILES, place, width, some, target, size, system, state):
-                return int(path)
-        position, left, target, entry = position + some, left - some, target + some * size, entry + 4
+                queued = _push(pieces, queued, target, table[entry + PLACE] + offset, width, some)
+        position, left, target, entry = position + some, left - some, target + some * size, entry + ENTRY
+
+
+@subroutine
+def _bring(
+    table: Any,
+    entry: int,
+    offset: int,
+    count: int,
+    target: int,
+    size: int,
+    unchecked: bool,
+    advising: bool,
+    system: Any,
+    state: int,
+) -> int:
+    """See to elements that are unchecked or not mapped. The latter are copied too. `offset` is in bytes of data."""
+    width, path, position = table[entry + WIDTH], table[entry + PATH], table[entry + PLACE] + offset
+    if advising:
+        if unchecked:
+            advise_sums(table, entry, offset, count * abs(width), system, state)
+        if path:
+            advise_file(path, shard_slot(entry), position, count * abs(width), system, state)
+        return 0
+    if unchecked:
+        return fetch(table, entry, offset, count, target, size, system, state)
+    return 0 if read_elements(path, shard_slot(entry), position, width, count, target, size, system, state) else path
 
 
 @subroutine
@@ -115,44 +154,18 @@ def _find(table: Any, position: int) -> int:
     """Where in the table the shard that holds an element is. Most shards are of one size, so a guess comes first."""
     shards = table[0]
     guess = min(shards - 1, int(position / table[1] * shards))
-    if table[4 * guess + 4 + FIRST] <= position < table[4 * guess + 8 + FIRST]:
-        return int(4 * guess + 4)
-    low = 0
+    if table[ENTRY * (guess + 1) + FIRST] <= position < table[ENTRY * (guess + 2) + FIRST]:
+        return int(ENTRY * (guess + 1))
+    low = 1
     while shards > 1:
         half = shards // 2
-        low += half * (table[4 * (low + half) + 4 + FIRST] <= position)
+        low += half * (table[ENTRY * (low + half) + FIRST] <= position)
         shards -= half
-    return 4 * low + 4
+    return ENTRY * low
 
 
 @subroutine
 def _advise(pieces: Any, end: int, system: Any) -> None:
     for at in range(0, end, PIECE):
-        source, width = pieces[at + 1], pieces[at + 2]
-        if width not in (REPEAT, COUNT_UP):
-            stop = source + pieces[at + 3] * abs(width)
-            for page in range(source & -system[_PAGE], stop, _ADVICE_STEP):
-                call_c(system[_MADVISE], page, min(_ADVICE_STEP, stop - page), system[_WILLNEED], 0)
-
-
-@subroutine
-def _read(
-    path: int, slot: int, position: int, width: int, count: int, target: int, size: int, system: Any, state: int
-) -> bool:
-    """Copy with pread: straight to the target, or through scratch memory where integers widen."""
-    files, scratch = pointer(state, np.int64), state + 16 * _FILES
-    if files[slot] != path:
-        if files[slot]:
-            call_c(system[_CLOSE], files[_FILES + slot], 0, 0, 0)
-        files[_FILES + slot] = call_c(system[_OPEN], path, system[_OPEN_FLAGS], 0, 0)
-        files[slot] = path if files[_FILES + slot] >= 0 else 0
-    step = abs(width)
-    while count and files[slot]:
-        into, most = (target, 2**30) if step == size else (scratch, _SCRATCH)
-        got = call_c(system[_PREAD], files[_FILES + slot], into, min(count * step, most), position) // step
-        if got <= 0:
-            break
-        if step < size:
-            widen(target, size, scratch, width, got)
-        position, count, target = position + got * step, count - got, target + got * size
-    return count == 0
+        if pieces[at + 2] not in (REPEAT, COUNT_UP):
+            advise_map(pieces[at + 1], pieces[at + 3] * abs(pieces[at + 2]), system)

@@ -1,0 +1,87 @@
+"""The one step under every read: make some bytes of a shard present, and check the pages that they lie in.
+
+The gather does the same in compiled code, on the same files, sums and marks, which `OpenShard.places` shows it.
+"""
+
+from array import array
+
+import numpy as np
+from zlib_ng.zlib_ng import crc32
+
+from ..dtypes import Array
+from ..spec.manifest import PageSums, Shard
+from ..spec.pages import PAGE, PAGE_BITS, SUM_BYTES, about_sums, by_checksum, cut_pages, first_sum
+from .files import Folder, ShardFile
+from .marks import MarkBytes
+
+_RUN = 256  # pages that are summed at a time
+
+
+class BadPage(Exception):
+    """A page does not have its sum. The column knows what that means to a user."""
+
+    def __init__(self, page: int) -> None:
+        self.page = page
+
+
+class OpenShard:
+    """A file, with where its sums start in theirs, and where its marks start in their memory. Either may be None."""
+
+    def __init__(
+        self, file: ShardFile, sums: tuple[ShardFile | None, int], marks: tuple[MarkBytes | None, int]
+    ) -> None:
+        self.file, (self.sums, self._first_sum), (self.marks, self.first_mark) = file, sums, marks
+
+    def fetch(self, start: int, stop: int) -> Array:
+        """Some of the file's bytes, present and checked. Those that are checked now are the very ones returned."""
+        first, end = start >> PAGE_BITS, (stop + PAGE - 1) >> PAGE_BITS
+        if self.sums is None or self._are_marked(first, end):
+            return self.file.read(start, stop)
+        origin = first * PAGE
+        pages = self.file.read(origin, min(end * PAGE, self.file.entry.size))
+        for page in range(first, end, _RUN):
+            if page == first or not self._are_marked(page, min(end, page + _RUN)):
+                self._check(self.sums, page, pages.data[page * PAGE - origin :][: _RUN * PAGE])
+        return pages[start - origin : stop - origin]
+
+    def places(self) -> tuple[int, ...]:
+        """For compiled code: the place and path of the data, its position, the same two of the sums, and the marks."""
+        sums = (0, 0) if self.sums is None else self.sums.place(self._first_sum)
+        marks = 0 if self.marks is None else np.frombuffer(self.marks, np.uint8).ctypes.data + self.first_mark
+        return *self.file.place(self.file.start), self.file.start, *sums, marks
+
+    def _are_marked(self, first: int, end: int) -> bool:
+        return self.marks is not None and 0 not in self.marks[self.first_mark + first : self.first_mark + end]
+
+    def _check(self, sums: ShardFile, first: int, data: memoryview) -> None:
+        found, at = array("I", map(crc32, cut_pages(data))), self._first_sum + first * SUM_BYTES
+        wanted = array("I", sums.read(at, at + len(found) * SUM_BYTES).tobytes())
+        if found != wanted:
+            raise BadPage(first + int(np.not_equal(found, wanted).argmax()))
+        if self.marks is not None:
+            self.marks[self.first_mark + first : self.first_mark + first + len(found)] = b"\1" * len(found)
+
+
+class Residency:
+    """Opens a dataset's shards, each with its page sums if it has any. A file of sums is opened once for all."""
+
+    def __init__(self, folder: Folder, page_sums: tuple[PageSums, ...] = ()) -> None:
+        self.folder, self.page_sums = folder, page_sums
+        self._entries: dict[str, PageSums] | None = None
+        self._files: dict[Shard, ShardFile] = {}
+
+    def __reduce__(self) -> tuple[type["Residency"], tuple[Folder, tuple[PageSums, ...]]]:
+        return Residency, (self.folder, self.page_sums)
+
+    def open(self, shard: Shard, marks: tuple[MarkBytes | None, int]) -> OpenShard:
+        return OpenShard(self.folder.open(shard), self._sums_of(shard), marks)
+
+    def _sums_of(self, shard: Shard) -> tuple[ShardFile | None, int]:
+        if self._entries is None:
+            self._entries = by_checksum(self.page_sums)
+        if (entry := self._entries.get(shard.sha256)) is None:
+            return None, 0
+        with about_sums():
+            first = first_sum(self.folder.root, entry, shard)
+            file = self._files.get(entry.file) or self._files.setdefault(entry.file, self.folder.open(entry.file))
+        return file, file.start + first * SUM_BYTES
