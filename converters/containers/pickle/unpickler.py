@@ -12,11 +12,12 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ....format import ShardsetError
+from ...batch import Batch, dicts_of
 from ..values import text_or_bytes
 from .keys import fill
 
@@ -25,7 +26,9 @@ SCAN_BYTES = 1 << 20
 _PUTS = pickle.MEMOIZE + pickle.LONG_BINPUT
 _NEWLINE = re.compile(b"\n")
 _QUOTED = re.compile(rb"""(['"])(?:[^\\]|\\[\\'"nrtx])*\1""")
-_BINGET, _MEMOIZE, _MARK, _BININT1 = pickle.BINGET + pickle.MEMOIZE + pickle.MARK + pickle.BININT1
+_BINGET, _MEMOIZE, _MARK, _BININT1, _BININT2 = (
+    pickle.BINGET + pickle.MEMOIZE + pickle.MARK + pickle.BININT1 + pickle.BININT2
+)
 
 
 @dataclass(slots=True)
@@ -34,6 +37,18 @@ class Unbuilt:
 
     build: Callable[[Any], Any]
     slot: int = -1
+
+
+class Shortcut(Protocol):
+    """Reads common runs of opcodes at once. What it declines is interpreted."""
+
+    function: Any
+
+    def array(self, position: int) -> int:
+        """Is offered the position of each use of `function`, and returns the end of what it has read, or 0."""
+
+    def dicts(self, position: int) -> bool:
+        """Is offered the position of each dict in the outermost list, and says whether it has read it."""
 
 
 class Unpickler:
@@ -51,8 +66,8 @@ class Unpickler:
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
         self.slot = 0
-        self.shortcut: Callable[[int], bool] | None = None
-        """Is offered the position of each dict in the outermost list, and says whether it has read it."""
+        self.shortcut: Shortcut | None = None
+        self.in_runs = False
 
     def load(self) -> Any:
         for _ in self._run():
@@ -60,7 +75,8 @@ class Unpickler:
         return self.stack[0]
 
     def runs(self) -> Iterator[list[Any]]:
-        """The entries of a pickled list, in the runs that it was written in."""
+        """The entries of a pickled list, in the runs that it was written in. A Batch stands for several dicts."""
+        self.in_runs = True
         for _ in self._run():
             yield self.stack[0].copy()
             self.stack[0].clear()
@@ -71,13 +87,23 @@ class Unpickler:
     def _run(self) -> Iterator[None]:
         """Interprets the pickle, pausing each time its outermost list has grown."""
         data, stack, memo, position = self.data, self.stack, self.memo, self.position
+        shortcut = self.shortcut
         try:
             while True:
                 code = data[position]
-                # These four are two thirds of the steps in a list of small arrays, so they skip the table.
+                # These are most of the steps in any long pickle, so they skip the table.
                 if code == _BINGET:
-                    stack.append(memo[data[position + 1]])
-                    position += 2
+                    value = memo[data[position + 1]]
+                    # A shortcut needs `recalled`, a pass over the file that only a long pickle repays.
+                    is_long = self.slot >= ALWAYS_REMEMBERED
+                    if shortcut and value is shortcut.function and is_long and (end := shortcut.array(position)):
+                        position = end
+                    else:
+                        stack.append(value)
+                        position += 2
+                elif code == _BININT2:
+                    stack.append(data[position + 1] | data[position + 2] << 8)
+                    position += 3
                 elif code == _MEMOIZE:
                     self.put(self.slot)
                     position += 1
@@ -179,7 +205,11 @@ class Unpickler:
     def build(self) -> None:
         state = self.stack.pop()
         target: Any = self.stack[-1]
-        if type(target) is dict:  # A state dict's attributes hold only the versions of its modules.
+        if type(target) is dict:
+            if others := {*state} - {"_metadata"}:  # A state dict keeps only the versions of its modules there.
+                raise ShardsetError(
+                    f"a dict has the attribute {min(others)!r:.80}, which would be lost. Make it a key."
+                )
             return
         self.stack[-1], slot = target.build(state), target.slot
         if self.memo.get(slot) is target:
@@ -196,8 +226,15 @@ def _marked_dict(u: Unpickler) -> None:
     u.stack.append(fill({}, pairs[::2], pairs[1::2]))
 
 
+def _tuple(u: Unpickler, size: int) -> None:
+    """No mark precedes a short tuple, so its first dicts may have been taken for entries of the list."""
+    if u.in_runs and u.marks == [1]:
+        u.stack[-size:] = [each for top in u.stack[-size:] for each in (dicts_of(top) if type(top) is Batch else [top])]
+    u.stack.append(tuple(u.pop(size)))
+
+
 def _new_dict(u: Unpickler) -> None:
-    if not (u.shortcut and u.marks == [1] and u.shortcut(u.position - 1)):
+    if not (u.shortcut and u.in_runs and u.marks == [1] and u.shortcut.dicts(u.position - 1)):
         u.stack.append({})
 
 
@@ -245,7 +282,6 @@ _OPCODES: dict[bytes, tuple[str, Callable[..., bool | None]]] = {
     pickle.NONE: ("", lambda u: _push(u, None)),
     pickle.NEWTRUE: ("", lambda u: _push(u, True)),
     pickle.NEWFALSE: ("", lambda u: _push(u, False)),
-    pickle.BININT2: ("H", _push),
     pickle.BININT: ("i", _push),
     pickle.LONG1: ("B", _push_integer),
     pickle.LONG4: ("I", _push_integer),
@@ -260,9 +296,9 @@ _OPCODES: dict[bytes, tuple[str, Callable[..., bool | None]]] = {
     pickle.BINBYTES8: ("Q", _push_bytes),
     pickle.BYTEARRAY8: ("Q", _push_bytes),
     pickle.EMPTY_TUPLE: ("", lambda u: _push(u, ())),
-    pickle.TUPLE1: ("", lambda u: u.stack.append((u.stack.pop(),))),
-    pickle.TUPLE2: ("", lambda u: u.stack.append(tuple(u.pop(2)))),
-    pickle.TUPLE3: ("", lambda u: u.stack.append(tuple(u.pop(3)))),
+    pickle.TUPLE1: ("", lambda u: _tuple(u, 1)),
+    pickle.TUPLE2: ("", lambda u: _tuple(u, 2)),
+    pickle.TUPLE3: ("", lambda u: _tuple(u, 3)),
     pickle.TUPLE: ("", lambda u: u.stack.append(tuple(u.pop_marked()))),
     pickle.EMPTY_LIST: ("", lambda u: u.stack.append([])),
     pickle.APPEND: ("", lambda u: u.append(u.pop(1))),
