@@ -1,17 +1,18 @@
 """validate: every rule of SPEC.md that files can show, through the checks that Store itself runs."""
 
 import copy
+import functools
 import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-import safetensors
-
 from .. import system
 from ..errors import ShardsetError, StrPath, Violation, os_errors
 from ..read.column import Column
 from ..read.field import Field
+from ..read.files import Folder
+from ..read.residency import Residency
 from ..spec.header import data_start, open_listed
 from ..spec.manifest import Attachment, Manifest, Shard, read_manifest
 from ..spec.rules import check_field, check_manifest
@@ -70,7 +71,6 @@ def _check_file(root: Path, entry: Listed, hashed: bool, pool: ThreadPoolExecuto
         with open_listed(root, entry) as file:
             if isinstance(entry, Shard):
                 data_start(file, entry)
-                _ask_safetensors(str(file.name))
             if hashed and entry.size >= _THREADED_BYTES:
                 return pool.submit(checksum, Path(file.name))
             file.seek(0)
@@ -79,15 +79,6 @@ def _check_file(root: Path, entry: Listed, hashed: bool, pool: ThreadPoolExecuto
         return copy.copy(violation)  # without its traceback, which holds the header
     except ShardsetError as error:
         return Violation("file-present", root / entry.path, f"can't be read: {error.__cause__}.")
-
-
-def _ask_safetensors(path: str) -> None:
-    """The official package is the judge of what is a safetensors file. Opening one reads its header alone."""
-    try:
-        with safetensors.safe_open(path, "numpy"):
-            pass
-    except safetensors.SafetensorError as error:
-        raise Violation("shard-header", path, f"is refused by the safetensors package: {error}.") from None
 
 
 def _file_violations(root: Path, entry: Listed, outcome: _Outcome) -> Iterator[Violation]:
@@ -107,6 +98,6 @@ def _check_fields(root: Path, manifest: Manifest, unusable: set[Listed], quick: 
         if any(check_field(root, entry, manifest.items)) or lacking - {"values"}:
             continue
         # Nothing is mapped: mapped pages would count as memory, and a file cut short would be a signal.
-        field = Field(root, entry, manifest.items, lambda dtype, shards: Column(root, dtype, shards, "pread"))
+        field = Field(root, entry, manifest.items, functools.partial(Column, Residency(Folder(root, "pread"))))
         found = check_index(field)
         yield from found if found or quick or lacking else check_values(field)
