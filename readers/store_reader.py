@@ -233,6 +233,6 @@ def require_documents(store: Store, wanted: str) -> None:
     if is_unsplit(store):
         raise UsageError(
             f"its items are whole files of tokens, not documents, so it has no {wanted}. "
-            "Convert it with --split-after TOKEN.",
+            "Convert it with --split-after TOKEN, or, if each file is one document, with --from array-files.",
             store.path,
         )
