@@ -4,10 +4,10 @@ import difflib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-StrPath = str | os.PathLike[str]
+from .urls import StrPath as StrPath
+from .urls import as_path
 
 
 class ShardsetError(Exception):
@@ -22,7 +22,7 @@ class ShardsetError(Exception):
         self, problem: str, path: StrPath | None = None, *, item: int | None = None, field: str | None = None
     ) -> None:
         super().__init__(problem)
-        self.problem, self.path, self.field = problem, None if path is None else Path(path), field
+        self.problem, self.path, self.field = problem, None if path is None else as_path(path), field
         self.item = None if item is None else int(item)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -64,7 +64,7 @@ def located(path: StrPath | None = None, *, item: int | None = None, field: str 
     try:
         yield
     except ShardsetError as error:
-        error.path = error.path or (None if path is None else Path(path))
+        error.path = error.path or (None if path is None else as_path(path))
         error.item, error.field = item if error.item is None else error.item, error.field or field
         raise
 

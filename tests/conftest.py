@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+from support.bucket_server import BucketServer
 from support.legacy_files import write_kind
 
 from shardset.cli import main
@@ -37,3 +38,14 @@ def kind(request, old):
     """Each legacy kind in turn, with its files written to `old`."""
     write_kind(request.param, old)
     return request.param
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Object storage on loopback, with the bucket `tmp_path / "bucket"`. A bare s3:// URL leads there too."""
+    pytest.importorskip("obstore")
+    (tmp_path / "bucket").mkdir()
+    with BucketServer(tmp_path) as server:
+        for name, value in server.environment().items():
+            monkeypatch.setenv(name, value)
+        yield server

@@ -1,0 +1,1 @@
+"""Datasets in object storage. Only what makes a request needs the `remote` extra."""
