@@ -120,7 +120,9 @@ class Loader(Sampling):
     def _plans(self, schedule: Iterator[Steps], transfer: Transfer) -> Iterator[list[Callable[[], Group]]]:
         # Blocks are meant for the kernel's read-ahead. An unshuffled order may still be scattered by its batching.
         scattered = (
-            True if isinstance(self.reader, Mix) else {"blocks": False, "sequential": None}.get(self.order, True)
+            True
+            if isinstance(self.reader, Mix)
+            else {"blocks": False, "lanes": False, "sequential": None}.get(self.order, True)
         )
         most = 1
         for rest in schedule:

@@ -12,17 +12,17 @@ from torch.utils.data import get_worker_info
 from ...format import UsageError
 from ...format.dtypes import Array, Ints
 from ..kinds.mix import Mix
-from ..options import flag, one_of, refuse_unknown, whole_number
+from ..options import flag, refuse_unknown, whole_number
 from ..reader import Reader
 from ..sampling.batching import EqualBatches, SortedBatches
 from ..sampling.epoch import Epoch
-from ..sampling.orders import ORDERS, Orders
 from ..sampling.position import Cursor, Loop, Position
 from ..sampling.ranks import first_announced, rank_and_world
 from ..sampling.schedule import Batching, Schedule, Steps
 from ..state.course import Course, Rules
 from ..state.identity import described, differences
 from .limits import BatchSize, Limits, limits
+from .ordering import order_name, orders_for
 from .weights import weighting
 
 T = TypeVar("T")
@@ -36,7 +36,8 @@ class Sampling:
     """The options are:
 
     batch_size: samples in each rank's batch; with `max_rows` a cap; a mapping or function of parts implies `by_part`.
-    order: "shuffle", "sequential" (or `shuffle=False`), "blocks" (of `block_size` samples) or "randperm".
+    order: "shuffle", "sequential" (or `shuffle=False`), "blocks" (of `block_size` samples), "randperm",
+        or "lanes": that many `lanes` each read blocks, by default of about 1 MiB, which suits object storage.
     max_rows: a budget of padded rows by field. Samples of like length then share a batch.
     by_part: keep each batch inside one part.
     weights: a number for each of the store's items, by which an epoch of `samples` draws them. For Items and Crops.
@@ -57,7 +58,8 @@ class Sampling:
         seed: int = 0,
         shuffle: bool | None = None,
         order: str | None = None,
-        block_size: int = 1024,
+        block_size: int | None = None,
+        lanes: int | None = None,
         max_rows: Mapping[str, int] | None = None,
         by_part: bool = False,
         weights: Any = None,
@@ -73,26 +75,31 @@ class Sampling:
         **unknown: Any,
     ) -> None:
         refuse_unknown(self, unknown)
-        self.order = _order(order, shuffle)
+        self.order = order_name(order, shuffle)
         if (rank, world_size) != (None, None):
             rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size)
             if rank >= world_size:
                 raise UsageError(f"There is no rank {rank} in a world of {world_size}.")
         self.reader, self.seed = reader, whole_number("seed", seed, 0)
         self.epochs = None if epochs is None else whole_number("epochs", epochs)
+        self._weighting = weighting(reader, weights, balance, samples, self.seed)
         by_part = flag("by_part", by_part) or isinstance(batch_size, Mapping) or callable(batch_size)
         is_sorted = by_part or max_rows not in (None, {})
         self._batching = (
             limits(reader, batch_size, max_rows, by_part) if is_sorted else whole_number("batch_size", batch_size)
         )
-        self._orders = Orders(self.seed, whole_number("block_size", block_size))
+        if self.order == "lanes" and (is_sorted or isinstance(reader, Mix) or self._weighting):
+            raise UsageError(
+                'order="lanes" keeps each rank to whole blocks, which a Mix, weights, max_rows and by_part would break '
+                "up. Leave it out, and give a Store in a bucket a cache=."
+            )
+        self._orders = orders_for(reader, self.order, self.seed, block_size, lanes)
         self._given_ranks, self._allow_changes = (rank, world_size), flag("allow_changes", allow_changes)
         self._dealing = (
             whole_number("steps_multiple_of", steps_multiple_of),
             flag("drop_last", drop_last),
             flag("even", even),
         )
-        self._weighting = weighting(reader, weights, balance, samples, self.seed)
         size = self._weighting.size if self._weighting else len(reader)
         rules = Rules(size, self.order, _JITTER if max_rows and self.order != "sequential" else 0, None)
         if isinstance(reader, Mix):  # it shuffles each source, and another shuffle would undo their taking turns
@@ -248,7 +255,7 @@ class Sampling:
 
     def _schedule(self) -> Schedule:
         rank, world = rank_and_world(*self._given_ranks)
-        return Schedule(self._batches_of, rank, world, *self._dealing)
+        return Schedule(self._batches_of, rank, world, *self._dealing, interleaved=self.order == "lanes")
 
     def _batches_of(self, number: int) -> Batching:
         rules = self._course.rules(number)
@@ -273,15 +280,6 @@ class Sampling:
             "samples": self._course.usual.size,
             **({"item weights": self._weighting.digest} if self._weighting else {}),
             "seed": self.seed,
-            "order": f"blocks of {self._orders.block_size}" if self.order == "blocks" else self.order,
+            "order": self._orders.describe(self.order),
             **({} if isinstance(self._batching, int) else self._batching.identity()),
         }
-
-
-def _order(order: str | None, shuffle: bool | None) -> str:
-    shuffle = None if shuffle is None else flag("shuffle", shuffle)
-    chosen = ("sequential" if shuffle is False else "shuffle") if order is None else order
-    one_of("order", chosen, ORDERS)
-    if shuffle == (chosen == "sequential"):
-        raise UsageError(f"shuffle={shuffle} contradicts order={order!r}.")
-    return chosen

@@ -7,9 +7,10 @@ import torch
 
 from ...format.dtypes import Ints
 from .epoch import BLOCKS, WITHIN_BLOCKS, Epoch
+from .lanes import Lanes
 from .shuffle import permute
 
-ORDERS = ("shuffle", "sequential", "blocks", "randperm")
+ORDERS = ("shuffle", "sequential", "blocks", "lanes", "randperm")
 Order = Callable[[Ints], Ints]
 
 _OPEN_BLOCKS = 64
@@ -18,8 +19,8 @@ _OPEN_BLOCKS = 64
 class Orders:
     """The order of each epoch."""
 
-    def __init__(self, seed: int, block_size: int) -> None:
-        self.seed, self.block_size = seed, block_size
+    def __init__(self, seed: int, block_size: int, lanes: int) -> None:
+        self.seed, self.block_size, self._lanes = seed, block_size, lanes
         self._generator_at: tuple[int, int, torch.Tensor] | None = None  # for a size, at an epoch
 
     def of(self, name: str, size: int, epoch: int) -> Order:
@@ -27,10 +28,20 @@ class Orders:
             return lambda positions: positions
         if name == "blocks":
             return lambda positions: self._blocks(positions, size, Epoch(self.seed, epoch))
+        if name == "lanes":
+            return self.lanes(size, epoch).samples
         if name == "randperm":
             return self._randperm(size, epoch).take
         keys = Epoch(self.seed, epoch).keys()
         return lambda positions: permute(positions, size, keys)
+
+    def lanes(self, size: int, epoch: int) -> Lanes:
+        return Lanes(size, self._lanes, self.block_size, Epoch(self.seed, epoch))
+
+    def describe(self, name: str) -> str:
+        """With whatever else decides that order."""
+        blocks = f"blocks of {self.block_size}"
+        return {"blocks": blocks, "lanes": f"{self._lanes} lanes, in {blocks}"}.get(name, name)
 
     def _blocks(self, positions: Ints, size: int, epoch: Epoch) -> Ints:
         """Shuffle blocks of neighbouring samples, then shuffle the samples within each few blocks."""

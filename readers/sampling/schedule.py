@@ -24,8 +24,9 @@ class Steps(NamedTuple):
 
     epoch: Epoch
     samples: Ints
+    positions: Ints  # of those samples, in the epoch's order
     bounds: Ints
-    starts: list[int]  # the position of each step's first sample
+    starts: list[int]  # the first position of each step
     cursors: list[Cursor]
     filler: list[bool]
 
@@ -38,7 +39,7 @@ class Steps(NamedTuple):
         bounds, steps = self.bounds[first : stop + 1], slice(first, stop)
         some = slice(bounds[0], bounds[-1])
         per_step = self.starts[steps], self.cursors[steps], self.filler[steps]
-        return Steps(self.epoch.of(some), self.samples[some], bounds - bounds[0], *per_step)
+        return Steps(self.epoch.of(some), self.samples[some], self.positions[some], bounds - bounds[0], *per_step)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Schedule:
     multiple: int
     drop_last: bool
     even: bool
+    interleaved: bool = False  # whether the ranks take a step's positions in turn, instead of a run each
 
     def steps(self, cursor: Cursor, end: int | None) -> Iterator[Steps]:
         """This rank's steps from `cursor` up to epoch `end`, one at first and then many at a time."""
@@ -95,8 +97,16 @@ class Schedule:
         return cursor._replace(position=position)
 
     def _own_steps(self, cuts: Ints) -> int:
-        sizes = np.diff(cuts)[self.rank :: self.world]
+        _, sizes = self._own_batches(cuts)
         return len(sizes) if self.even else int(np.count_nonzero(sizes))
+
+    def _own_batches(self, cuts: Ints) -> tuple[Ints, Ints]:
+        """The first position of this rank's batch in each step, and its size."""
+        if not self.interleaved:
+            return cuts[:-1][self.rank :: self.world], np.diff(cuts)[self.rank :: self.world]
+        edges = cuts[:: self.world]
+        starts = edges[:-1] + (self.rank - edges[:-1]) % self.world
+        return starts, -(-(edges[1:] - starts) // self.world)
 
     def _cuts(self, batches: Batching, cursor: Cursor, count: int) -> tuple[Ints, bool]:
         """The positions between all ranks' batches for up to `count` steps, and whether those end the epoch."""
@@ -122,17 +132,18 @@ class Schedule:
         cursors = [Cursor(cursor.epoch, position, step) for step, position in enumerate(reached, cursor.step + 1)]
         after = Cursor(cursor.epoch + 1) if last else cursors[-1]
         cursors = [*cursors[:-1], after][: len(reached)]
-        starts, sizes = cuts[:-1][self.rank :: self.world], np.diff(cuts)[self.rank :: self.world]
+        starts, sizes = self._own_batches(cuts)
         filler = sizes == 0
         if not self.even:
             cursors, starts, sizes = list(itertools.compress(cursors, ~filler)), starts[~filler], sizes[~filler]
             filler = filler[~filler]
         bounds = np.concatenate([[0], np.cumsum(np.maximum(sizes, 1))])
-        positions = np.arange(bounds[-1]) + np.repeat(
-            np.minimum(starts, batches.size - 1) - bounds[:-1], np.diff(bounds)
+        stride, firsts = self.world if self.interleaved else 1, np.minimum(starts, batches.size - 1)
+        positions = np.arange(0, bounds[-1] * stride, stride) + np.repeat(
+            firsts - bounds[:-1] * stride, np.diff(bounds)
         )
         samples = batches.samples(positions) if cursors else positions
-        return Steps(batches.epoch, samples, bounds, starts.tolist(), cursors, filler.tolist()), after
+        return Steps(batches.epoch, samples, positions, bounds, starts.tolist(), cursors, filler.tolist()), after
 
 
 def _share(cuts: Ints, pieces: int, keep_cuts: bool) -> Iterator[int]:
