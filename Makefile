@@ -7,7 +7,7 @@ demo: .venv/installed-test
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-test
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses auto --maxprocesses 4
 
 test-slow: .venv/installed-test .venv/installed-frameworks
 	$(BIN)/pytest -m slow

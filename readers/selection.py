@@ -57,8 +57,9 @@ def select(store: Store, parts: Any, items: Any) -> Selection:
     """`parts` are names or numbers. `items` are the store's numbers; given both, those in the parts are kept."""
     if isinstance(items, slice):
         items = range(*items.indices(len(store)))
+    wanted = [] if parts is None else PartNames(store).numbers(parts)
     if items is None and parts is not None:
-        runs = np.array([(store.parts[n].start, store.parts[n].stop) for n in part_numbers(store, parts)], np.int64)
+        runs = np.array([(store.parts[n].start, store.parts[n].stop) for n in wanted], np.int64)
         return Selection(*runs.reshape(-1, 2).T)
     if items is None:
         items = range(len(store))
@@ -77,25 +78,30 @@ def select(store: Store, parts: Any, items: Any) -> Selection:
     if (outside := (numbers < 0) | (numbers >= len(store))).any():
         raise UsageError(f"items= names item {numbers[outside][0]:,}, but there are {len(store):,}.", store.path)
     if parts is not None:
-        numbers = numbers[np.isin(PartTable(store).holding(numbers), part_numbers(store, parts))]
+        numbers = numbers[np.isin(PartTable(store).holding(numbers), wanted)]
     return Selection(numbers.astype(item_dtype(store)))
 
 
-def part_numbers(store: Store, parts: Any) -> list[int]:
-    by_name: dict[str, list[int]] = {}
-    for number, part in enumerate(store.parts):
-        by_name.setdefault(part.name, []).append(number)
-    numbers = []
-    for part in listed(parts):
-        if isinstance(part, Part) and part in store.parts:
-            numbers.append(store.parts.index(part))
-        elif isinstance(part, int | np.integer) and not isinstance(part, bool) and 0 <= part < len(store.parts):
-            numbers.append(int(part))
-        else:
-            if not isinstance(part, str) or part not in by_name:
-                known("parts", [part], by_name)
-            numbers += by_name[str(part)]
-    return numbers
+class PartNames:
+    """Finds the numbers of parts that are given by name, by number or as a `Part`."""
+
+    def __init__(self, store: Store) -> None:
+        self._parts = store.parts
+        self._by_name: dict[str, list[int]] = {}
+        for number, part in enumerate(store.parts):
+            self._by_name.setdefault(part.name, []).append(number)
+
+    def numbers(self, parts: Any) -> list[int]:
+        return [number for part in listed(parts) for number in self._numbers_of(part)]
+
+    def _numbers_of(self, part: Any) -> list[int]:
+        if isinstance(part, int | np.integer) and not isinstance(part, bool) and 0 <= part < len(self._parts):
+            return [int(part)]
+        if isinstance(part, Part) and (same := [n for n in self._by_name.get(part.name, []) if self._parts[n] == part]):
+            return same[:1]
+        if not isinstance(part, str) or part not in self._by_name:
+            known("parts", [part], self._by_name)
+        return self._by_name[str(part)]
 
 
 class PartTable:
