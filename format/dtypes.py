@@ -100,3 +100,9 @@ def cast(array: Array, dtype: DType) -> Array:
     if lost.any():
         raise BadValue(f"{dtype.name} can't hold the value {array[lost].flat[0]}. Choose a wider dtype.")
     return result
+
+
+def largest(numbers: Ints) -> int:
+    """0 if there is none. A negative number counts as larger than any count. For a few, `max` is far slower."""
+    unsigned = numbers.view(np.uint64)
+    return int(unsigned.item(unsigned.argmax())) if numbers.size else 0

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import Dataset, get_worker_info
 
 from ..format import ShardsetError, UsageError
-from ..format.dtypes import Ints
+from ..format.dtypes import Ints, largest
 from .batch import collate as collating
 from .batch.finish import Finish
 from .batch.plan import Plan, Tensors
@@ -146,7 +146,7 @@ class Reader(Dataset[Any], ABC):
         if samples.ndim > 1 or (samples.size and samples.dtype.kind not in "iu"):
             raise TypeError(f"A reader takes an integer, a slice or a list of integers, not {index!r:.80}.")
         given, samples = samples, samples.astype(np.int64, copy=False)
-        if samples.size and int(np.maximum.reduce(samples.view(np.uint64), None)) >= count:  # or one is negative
+        if samples.size and largest(samples) >= count:  # or one is negative
             low, high = int(given.min()), int(given.max())
             if low < -count or high >= count:
                 raise IndexError(f"There is no sample {low if low < -count else high:,} among {count:,}.")

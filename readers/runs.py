@@ -33,7 +33,9 @@ class Runs:
 
     def numbers(self, positions: Any) -> Any:
         """The numbers at some positions, or at one."""
-        return positions + self.starts.item(0) if len(self.starts) == 1 else self.locate(positions)[1]
+        if len(self.starts) != 1:
+            return self.locate(positions)[1]
+        return positions + first if (first := self.starts.item(0)) else positions
 
     def locate(self, positions: Any) -> tuple[Any, Any]:
         """The run that holds each position, and the number there."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DTYPES, Array, DType, Ints
+from ..dtypes import DTYPES, Array, DType, Ints, largest
 from ..errors import Violation
 from ..spec.jsontext import JSON_ERRORS, is_json, parse_json, past_limits
 from ..spec.manifest import MAX_COUNT, FieldEntry, Kind, Shape, Shards, row_shape
@@ -167,9 +167,8 @@ class Field:
         return ColumnUse(self.name, role, self.items, step, self.offsets)
 
     def _are_sound(self, ends: Ints, lengths: Ints) -> bool:
-        """That there is no `_bad_span`, in two passes. Read as unsigned, a negative number is too large."""
-        spare = (lengths - self.min_length).view(np.uint64)
-        return int(ends.view(np.uint64).max()) <= self.rows and int(spare.max()) <= self.max_length - self.min_length
+        """That there is no `_bad_span`, in two passes."""
+        return largest(ends) <= self.rows and largest(lengths - self.min_length) <= self.max_length - self.min_length
 
     def _bad_span(self, start: Any, stop: Any) -> Any:
         """Takes numbers or arrays alike."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...format.dtypes import Ints
+from ...format.dtypes import Ints, largest
 from ..gather.calling import span_table
 from ..gather.kernel import CONSTANT
 from ..ragged import Sizes, expand, pick, spread
@@ -32,7 +32,7 @@ class Bounds:
     def longest(self, sizes: Sizes) -> Sizes:
         if not isinstance(sizes, np.ndarray):
             return sizes
-        return np.maximum.reduceat(sizes, self._starts) if self.count > 1 else int(np.maximum.reduce(sizes, initial=0))
+        return np.maximum.reduceat(sizes, self._starts) if self.count > 1 else largest(sizes)
 
     def firsts(self, owner: Ints | None) -> list[int]:
         """Where each batch's spans begin, and the last one's end."""
