@@ -22,11 +22,12 @@ WIDTH = 1  # bytes an element, negative for signed integers; 0 until the shard i
 PLACE = 2  # where its data starts: an address if it is mapped, else a position in the file
 PATH = 3  # the address of its path as a C string, or 0 if it is mapped
 START = 4  # the position of its data in the file
-SUMS, SUMS_PATH = 5, 6  # like PLACE and PATH, for the sum of its first page; 0 if it is not to be checked
+SUMS, SUMS_PATH = 5, 6  # like PLACE and PATH, for the sum of its first page
 MARKS = 7  # the address of the mark of its first page, or 0 if it has no marks
-ENTRY = 8
+PENDING = 8  # the pages from this one on need no check; 0 once none does
+ENTRY = 9
 
-# A mapped shard as `borrow` needs it: its elements, the number of the first, and the marks, or None if it has no sums.
+# A mapped shard as `borrow` needs it: its elements, the number of the first, and the marks, or None if all are good.
 # Then three numbers, with which elements `start` to `stop` have marks `start + low >> shift` to `stop + high >> shift`.
 _Mapped = tuple[Array, int, MarkBytes | None, int, int, int]
 
@@ -126,9 +127,12 @@ class Column:
         shard, dtype = self._shard(number), DTYPES[self.shards[number].dtype]
         origin = shard.file.start - self._firsts[number] * dtype.itemsize
         try:
-            return shard.fetch(origin + start * dtype.itemsize, origin + stop * dtype.itemsize).view(dtype)
+            data = shard.fetch(origin + start * dtype.itemsize, origin + stop * dtype.itemsize)
         except BadPage as bad:
             raise self.damage_at(max(start, (bad.page * PAGE - origin) // dtype.itemsize)) from None
+        if not shard.pending and shard.file.mapped is not None:
+            self._mapped[number] = _as_mapped(shard, dtype, self._firsts[number])
+        return data.view(dtype)
 
     def _shard(self, number: int) -> OpenShard:
         if self.table.item(1 + number, WIDTH):
@@ -147,9 +151,9 @@ class Column:
 
 def _as_mapped(shard: OpenShard, dtype: DType, origin: int) -> _Mapped | None:
     file = shard.file
-    if file.mapped is None or (shard.sums is not None and shard.marks is None):
+    if file.mapped is None or (shard.pending and shard.marks is None):
         return None
     shift = PAGE_BITS + 1 - dtype.itemsize.bit_length()  # a page has 2**shift elements
     low = (shard.first_mark << shift) + file.start // dtype.itemsize - origin
-    marks = None if shard.sums is None else shard.marks
+    marks = shard.marks if shard.pending else None
     return file.mapped[file.start :].view(dtype), origin, marks, low, low + (1 << shift) - 1, shift

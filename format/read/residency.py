@@ -10,7 +10,7 @@ from zlib_ng.zlib_ng import crc32
 
 from ..dtypes import Array
 from ..spec.manifest import PageSums, Shard
-from ..spec.pages import PAGE, PAGE_BITS, SUM_BYTES, about_sums, by_checksum, cut_pages, first_sum
+from ..spec.pages import PAGE, PAGE_BITS, SUM_BYTES, about_sums, by_checksum, cut_pages, first_sum, page_count
 from .files import Folder, ShardFile
 from .marks import MarkBytes
 
@@ -25,12 +25,16 @@ class BadPage(Exception):
 
 
 class OpenShard:
-    """A file, with where its sums start in theirs, and where its marks start in their memory. Either may be None."""
+    """A file, with where its sums start in theirs, and where its marks start in their memory. Either may be None.
+
+    The pages from `pending` on need no check. It is 0 once none does, and reads then skip the marks.
+    """
 
     def __init__(
         self, file: ShardFile, sums: tuple[ShardFile | None, int], marks: tuple[MarkBytes | None, int]
     ) -> None:
         self.file, (self.sums, self._first_sum), (self.marks, self.first_mark) = file, sums, marks
+        self.pending = 0 if self.sums is None else page_count(file.entry.size)
 
     def fetch(self, start: int, stop: int) -> Array:
         """Some of the file's bytes, present and checked. Those that are checked now are the very ones returned."""
@@ -42,13 +46,14 @@ class OpenShard:
         for page in range(first, end, _RUN):
             if page == first or not self._are_marked(page, min(end, page + _RUN)):
                 self._check(self.sums, page, pages.data[page * PAGE - origin :][: _RUN * PAGE])
-        return pages[start - origin : stop - origin]
+        wanted = pages[start - origin : stop - origin]
+        return wanted.copy() if len(wanted) < PAGE else wanted  # a few bytes are not to keep whole pages in memory
 
     def places(self) -> tuple[int, ...]:
-        """For compiled code: the place and path of the data, its position, the same two of the sums, and the marks."""
+        """For compiled code: the words of a `Column.table` from PLACE on."""
         sums = (0, 0) if self.sums is None else self.sums.place(self._first_sum)
         marks = 0 if self.marks is None else np.frombuffer(self.marks, np.uint8).ctypes.data + self.first_mark
-        return *self.file.place(self.file.start), self.file.start, *sums, marks
+        return *self.file.place(self.file.start), self.file.start, *sums, marks, self.pending
 
     def _are_marked(self, first: int, end: int) -> bool:
         return self.marks is not None and 0 not in self.marks[self.first_mark + first : self.first_mark + end]
@@ -59,7 +64,12 @@ class OpenShard:
         if found != wanted:
             raise BadPage(first + int(np.not_equal(found, wanted).argmax()))
         if self.marks is not None:
-            self.marks[self.first_mark + first : self.first_mark + first + len(found)] = b"\1" * len(found)
+            self._mark(self.marks, self.first_mark + first, len(found))
+
+    def _mark(self, marks: MarkBytes, first: int, count: int) -> None:
+        marks[first : first + count] = b"\1" * count
+        own = self.first_mark
+        self.pending = max(0, 1 + marks.rfind(b"\0", own + (self.file.start >> PAGE_BITS), own + self.pending) - own)
 
 
 class Residency:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...format.read.column import ENTRY, FIRST, MARKS, PATH, PLACE, START, SUMS, SUMS_PATH, WIDTH
+from ...format.read.column import ENTRY, FIRST, MARKS, PATH, PENDING, PLACE, START, SUMS, SUMS_PATH, WIDTH
 from ...format.spec.pages import PAGE, PAGE_BITS, SUM_BYTES
-from ..jit import address_in, call_c, copy_bytes, pointer, subroutine
+from ..jit import address_in, call_c, copy_bytes, pointer, prefetch, subroutine
 from .copying import widen
 from .files import (
     BAD_ELEMENT,
@@ -31,7 +31,7 @@ DAMAGED = -2
 @subroutine
 def is_unchecked(table: Any, entry: int, offset: int, size: int) -> bool:
     """Whether any page under some bytes has yet to be checked."""
-    if not table[entry + SUMS]:
+    if not table[entry + PENDING]:
         return False
     marks, start = table[entry + MARKS], table[entry + START] + offset
     if not marks:
@@ -40,7 +40,19 @@ def is_unchecked(table: Any, entry: int, offset: int, size: int) -> bool:
     marked = pointer(marks, np.uint8)[page] & pointer(marks, np.uint8)[last]  # with no branch, as most spans are short
     for between in range(page + 1, last):
         marked &= pointer(marks, np.uint8)[between]
+    if marked:
+        _settle(table, entry, pointer(marks, np.uint8))
     return not marked
+
+
+@subroutine
+def _settle(table: Any, entry: int, marks: Any) -> None:
+    """Lower PENDING past the pages that have been marked, by whichever thread or process."""
+    first, pending = table[entry + START] >> PAGE_BITS, table[entry + PENDING]
+    if pending > first and marks[pending - 1]:
+        while pending > first and marks[pending - 1]:
+            pending -= 1
+        table[entry + PENDING] = pending if pending > first else 0
 
 
 @subroutine
@@ -90,8 +102,10 @@ def _sums(table: Any, entry: int, start: int, end: int, system: Any, state: int)
 
 @subroutine
 def _first_bad(pages: int, start: int, end: int, sums: int, marks: int, system: Any) -> int:
-    """Check and mark a file's bytes `start` to `end`, which are at `pages`. Returns where a bad page starts, or `end`."""
+    """Check and mark a file's bytes `start` to `end`, which are at `pages`. Returns a bad page's start, or `end`."""
+    prefetch(sums)
     for at in range(start, end, PAGE):
+        prefetch(pages + at - start + PAGE)
         if not marks or not pointer(marks, np.uint8)[at >> PAGE_BITS]:
             found = call_c(system[CRC32], 0, pages + at - start, min(PAGE, end - at), 0)
             if found != pointer(sums, np.int32)[(at - start) >> PAGE_BITS]:
