@@ -19,6 +19,8 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/loading.py uncached
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/checks.py cached
+	$(BIN)/python benchmarks/checks.py uncached
 	$(BIN)/python benchmarks/options.py
 
 # mypy finds a package by its folder's name, so it reads the checkout through a link called shardset.

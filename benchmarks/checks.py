@@ -54,8 +54,10 @@ def uncached(work: Workload, path: Path, options: dict[str, Any], seed: int) -> 
     from shardset.readers import Loader
 
     def read() -> None:
-        loader = Loader(open_reader(work, path, options), work.batch, seed=seed, epochs=None)
-        measure.drain(loader, max(1, int(work.count / work.batch * UNCACHED_SHARE)))
+        loader = Loader(open_reader(work, path, options), work.batch, seed=seed)
+        steps = max(1, int(work.count / work.batch * UNCACHED_SHARE))
+        loader.seek(0, work.count - steps * work.batch)  # so that it reads no further ahead
+        measure.drain(loader)
 
     measure.evict(path)
     return {"uncached": 1 / measure.seconds(read)}

@@ -26,5 +26,5 @@ def validate(
         for violation in found:
             console.print(clean(violation))
         verdict = f"invalid: {len(found):,} violation{'s' * (len(found) > 1)}" if found else "valid"
-        console.print(f"{clean(dataset)}: {verdict}{' (values and attachments were not read)' * quick}")
+        console.print(f"{clean(dataset)}: {verdict}{' (values, page sums and attachments were not read)' * quick}")
     raise typer.Exit(1 if found else 0)

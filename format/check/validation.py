@@ -2,9 +2,9 @@
 
 import copy
 import functools
-import hashlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from io import FileIO
 from pathlib import Path
 
 from .. import system
@@ -15,15 +15,15 @@ from ..read.files import Folder
 from ..read.residency import Residency
 from ..spec.header import data_start, open_listed
 from ..spec.manifest import Attachment, Manifest, Shard, read_manifest
+from ..spec.pages import digest
 from ..spec.rules import check_field, check_manifest
-from ..write.staging import checksum
 from .contents import check_index, check_values
+from .sums import Summed, check_sums, sums_by_checksum
 
 _THREADED_BYTES = 2**20  # a smaller file is hashed sooner than a thread takes it over
 _MAX_THREADS = 8
 
 Listed = Shard | Attachment
-_Outcome = Violation | Future[str] | str | None  # why a file is unusable, or else its checksum if that was wanted
 
 
 def validate(
@@ -32,8 +32,8 @@ def validate(
     """The rules that a dataset breaks: an empty list if it is valid. Memory does not grow with the data.
 
     Every bad file and manifest entry is listed; of bad items, the first for each field, rule and file. A check is left
-    out if it rests on something already reported. `quick` reads the manifest, the headers and the index, but no values
-    or attachments. `progress` is told how many bytes of files are done, and of how many.
+    out if it rests on something already reported. `quick` reads the manifest, the headers and the index, but no values,
+    page sums or attachments. `progress` is told how many bytes of files are done, and of how many.
     """
     root = Path(path)
     try:
@@ -44,13 +44,15 @@ def validate(
     done, total = 0, sum(entry.size for entry in listed)
     pool = ThreadPoolExecutor(min(_MAX_THREADS, system.usable_cpus()), "shardset-validate")
     try:
-        outcomes = {entry: _check_file(root, entry, hashed, pool) for entry, hashed in listed.items()}
-        unusable = {entry for entry, outcome in outcomes.items() if isinstance(outcome, Violation)}
-        contents = list(_check_fields(root, manifest, unusable, quick))
-        for entry, outcome in outcomes.items():
-            found += _file_violations(root, entry, outcome)
+        unusable = {entry: fault for entry in listed if (fault := _why_unusable(root, entry))}
+        sums, misplaced = sums_by_checksum(root, manifest, unusable)
+        hashed = (entry for entry, is_hashed in listed.items() if is_hashed and entry not in unusable)
+        faults = {entry: _hash(root, entry, () if quick else sums.get(entry.sha256, ()), pool) for entry in hashed}
+        contents = list(_check_fields(root, manifest, set(unusable), quick))
+        for entry in listed:
+            found += [unusable[entry]] if entry in unusable else faults[entry]() if entry in faults else []
             progress(done := done + entry.size, total)
-        return found + contents
+        return _without_consequences(found) + misplaced + contents
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -62,34 +64,39 @@ def _listed(manifest: Manifest, quick: bool) -> dict[Listed, bool]:
         for role, _, shards in field.columns():
             for shard in shards:
                 hashed[shard] = hashed.get(shard, not quick) or role != "values"
-    return hashed
+    return dict.fromkeys((entry.file for entry in manifest.page_sums), not quick) | hashed
 
 
-def _check_file(root: Path, entry: Listed, hashed: bool, pool: ThreadPoolExecutor) -> _Outcome:
-    """Large files are hashed in the background, while the index is scanned."""
+def _why_unusable(root: Path, entry: Listed) -> Violation | None:
     try:
         with open_listed(root, entry) as file:
             if isinstance(entry, Shard):
                 data_start(file, entry)
-            if hashed and entry.size >= _THREADED_BYTES:
-                return pool.submit(checksum, Path(file.name))
-            file.seek(0)
-            return hashlib.sha256(file.readall()).hexdigest() if hashed else None
     except Violation as violation:
         return copy.copy(violation)  # without its traceback, which holds the header
     except ShardsetError as error:
         return Violation("file-present", root / entry.path, f"can't be read: {error.__cause__}.")
+    return None
 
 
-def _file_violations(root: Path, entry: Listed, outcome: _Outcome) -> Iterator[Violation]:
-    if isinstance(outcome, Future):
-        with os_errors(root / entry.path, "read it"):
-            outcome = outcome.result()
-    if isinstance(outcome, Violation):
-        yield outcome
-    elif outcome not in (None, entry.sha256):
-        found = f"has the SHA-256 {outcome}, but the manifest says {entry.sha256}."
-        yield Violation("file-checksum", root / entry.path, found)
+def _hash(root: Path, entry: Listed, sums: Sequence[Summed], pool: ThreadPoolExecutor) -> Callable[[], list[Violation]]:
+    """Large files are hashed in the background, while the index is scanned."""
+    work = functools.partial(_check_bytes, root, entry, sums)
+    return pool.submit(work).result if entry.size >= _THREADED_BYTES else work
+
+
+def _check_bytes(root: Path, entry: Listed, sums: Sequence[Summed]) -> list[Violation]:
+    with os_errors(path := root / entry.path, "read it"), FileIO(path) as file:
+        sha256, found = digest(file)
+    if sha256 != entry.sha256:
+        return [Violation("file-checksum", path, f"has the SHA-256 {sha256}, but the manifest says {entry.sha256}.")]
+    return list(check_sums(entry.path, found, sums))
+
+
+def _without_consequences(found: list[Violation]) -> list[Violation]:
+    """A damaged file of sums is not blamed for each wrong sum too."""
+    damaged = {violation.path for violation in found if violation.rule == "file-checksum"}
+    return [violation for violation in found if violation.rule != "sums-match" or violation.path not in damaged]
 
 
 def _check_fields(root: Path, manifest: Manifest, unusable: set[Listed], quick: bool) -> Iterator[Violation]:

@@ -4,18 +4,22 @@ import hashlib
 import itertools
 import json
 import math
+import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from ..dtypes import CODES, DTYPES, Array, is_integer, narrowest
-from ..spec.manifest import FORMAT, MANIFEST, VERSION, row_shape
+from ..spec.manifest import FORMAT, MANIFEST, MAX_COUNT, VERSION, row_shape
+from ..spec.pages import PAGE
 from .cases import Case, CaseField, from_case
 
 # plain: one file a column, and no table that could be left out.
-# cut:   two rows a file, or a seventh of a long column, each file in its narrowest type, and empty files.
-# loose: tables that could be left out, unknown keys, nulls, flat tensors, deep paths and a stray file.
+# cut:   two rows a file, or a seventh of a long column, narrowed integers, empty files, and page sums.
+# loose: tables that could be left out, unknown keys, nulls, flat tensors, deep paths, a stray file, and page
+#        sums for only some shards, in two files, with unused elements and keys.
 Layout = Literal["plain", "cut", "loose"]
 Entry = dict[str, Any]
 _LONG_COLUMN = 512  # rows
@@ -25,6 +29,10 @@ def shard_bytes(header: str, data: bytes, alignment: int = 8) -> bytes:
     text = header.encode()
     text += b" " * (-(8 + len(text)) % alignment)
     return len(text).to_bytes(8, "little") + text + data
+
+
+def page_sums(content: bytes) -> list[int]:
+    return [zlib.crc32(content[start : start + PAGE]) for start in range(0, len(content), PAGE)]
 
 
 class Blueprint:
@@ -41,6 +49,27 @@ class Blueprint:
         self.manifest: Entry = {"format": FORMAT, "version": VERSION, "items": len(case.items), **self._unknown}
         self.manifest["fields"] = list(self.fields.values())
         self.manifest |= {key: value for key, value in optional.items() if value or layout == "loose"}
+        if layout == "cut":
+            self.add_sums(self.shards())
+        elif layout == "loose":
+            self.add_sums(self.shards()[::-2], spare=3)["starts"][hashlib.sha256(b"gone").hexdigest()] = MAX_COUNT
+            self.add_sums(self.shards()[:1])
+
+    def shards(self) -> list[Entry]:
+        roles = ("values", "offsets", "shapes", "presence")
+        return [shard for field in self.fields.values() for role in roles for shard in field.get(role) or ()]
+
+    def add_sums(
+        self, shards: Sequence[Entry], sums_of: Callable[[Any], list[int]] = page_sums, spare: int = 0
+    ) -> Entry:
+        """List one more file of page sums, which has `spare` unused elements before each shard's."""
+        sums, starts = list[int](), {}
+        for sha256, path in {shard["sha256"]: shard["path"] for shard in shards}.items():
+            starts[sha256] = len(sums) + spare
+            sums += [0] * spare + sums_of(self.files[path])
+        entry = {"file": self.shard("index", np.array(sums, np.uint32)), "starts": starts, **self._unknown}
+        self.manifest.setdefault("page_sums", []).append(entry)
+        return entry
 
     def add(self, folder: str, content: bytes) -> Entry:
         """Equal content gets one path, so tables are shared, and a column may list a file twice."""

@@ -1,6 +1,7 @@
 """The invalid datasets: each is the case "mixed" with one fault, and breaks one rule."""
 
 import json
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from ..dtypes import DTYPES
 from ..spec.header import MAX_HEADER_BYTES
 from ..spec.jsontext import MAX_DEPTH
 from ..spec.manifest import MANIFEST, MAX_COUNT, MAX_RANK
-from .building import Blueprint, Entry, shard_bytes
+from ..spec.pages import PAGE
+from .building import Blueprint, Entry, page_sums, shard_bytes
 
 BASE_CASE = "mixed"
 OUTSIDE = "outside.txt"  # a file in the folder above the dataset, with the content of its attachment
@@ -59,7 +61,11 @@ def _folder(dataset: Blueprint) -> None:
 
 def _damage(change: Callable[[Any], bytes | None]) -> Fault:
     """Change a shard behind the manifest's back."""
-    return lambda dataset: dataset.files.update({(path := _label(dataset)["path"]): change(dataset.files[path])})
+    return lambda dataset: _change_file(dataset, _label(dataset), change)
+
+
+def _change_file(dataset: Blueprint, entry: Entry, change: Callable[[Any], bytes | None]) -> None:
+    dataset.files[entry["path"]] = change(dataset.files[entry["path"]])
 
 
 def _shard(content: bytes) -> Fault:
@@ -79,6 +85,23 @@ def _attachment(content: bytes | Path) -> Fault:
 def _manifest_not_linked(dataset: Blueprint) -> None:
     dataset.download("copied")
     del dataset.files[MANIFEST]
+
+
+def _sums(change: Callable[[Blueprint, Entry], object]) -> Fault:
+    """Add the right page sums, and then change their entry or their file."""
+    return lambda dataset: change(dataset, dataset.add_sums(dataset.shards()))
+
+
+def _sums_start(start: int) -> Fault:
+    return _sums(lambda dataset, entry: entry["starts"].update({_label(dataset)["sha256"]: start}))
+
+
+def _sums_file(change: Callable[[Any], bytes | None]) -> Fault:
+    return _sums(lambda dataset, entry: _change_file(dataset, entry["file"], change))
+
+
+def _wrong_sums(sums_of: Callable[[bytes], list[int]]) -> Fault:
+    return lambda dataset: dataset.add_sums([_label(dataset)], sums_of)
 
 
 def _parts(*runs: tuple[int, int]) -> Fault:
@@ -111,6 +134,7 @@ FAULTS: dict[str, dict[str, Fault]] = {
         "unknown-kind": _field("note", kind="image"),
         "rank": _field("label", shape=[1] * (MAX_RANK + 1)),
         "short-checksum": lambda dataset: _label(dataset).update(sha256="00"),
+        "negative-sums-start": _sums_start(-1),
     },
     "path-safe": {
         "parent": _path(f"shards/../../{OUTSIDE}"),
@@ -124,12 +148,13 @@ FAULTS: dict[str, dict[str, Fault]] = {
         "blob-links-elsewhere": lambda dataset: dataset.download("elsewhere", shared="other"),
         "manifest-not-linked": _manifest_not_linked,
     },
-    "file-present": {"missing": _damage(lambda old: None), "folder": _folder},
+    "file-present": {"missing": _damage(lambda old: None), "folder": _folder, "sums": _sums_file(lambda old: None)},
     "file-size": {"cut-short": _damage(lambda old: old[:-1]), "attachment": _attachment(b"hello!")},
     "file-checksum": {
         "changed": _damage(lambda old: old[:-1] + b"\1"),
         "upper-case": lambda dataset: _label(dataset).update(sha256=_label(dataset)["sha256"].upper()),
         "attachment": _attachment(b"jello"),
+        "sums": _sums_file(lambda old: old[:-4] + bytes(4)),
     },
     "shard-header": {
         "empty-file": _shard(b""),
@@ -160,6 +185,16 @@ FAULTS: dict[str, dict[str, Fault]] = {
     },
     "shard-aligned": {"odd": _header(alignment=101)},
     "shard-rows": {"split-row": _column("mel", "values", "F32", [0] * 3, [0] * 5)},
+    "sums-range": {
+        "past-the-end": _sums_start(1000),
+        "dtype": _sums(lambda dataset, entry: entry.update(file=dataset.shard("index", np.zeros(99, np.int32)))),
+    },
+    "sums-match": {
+        "another-shards": _sums_start(0),
+        "header-left-out": _wrong_sums(lambda content: page_sums(_LABELS)),
+        "last-page-padded": _wrong_sums(lambda content: page_sums(content.ljust(PAGE, b"\0"))),
+        "not-inverted": _wrong_sums(lambda content: [zlib.crc32(content) ^ 0xFFFFFFFF]),
+    },
     "column-dtype": {
         "wider": _column("label", "values", "I32", [-1, 0, 1]),
         "other-sign": _column("label", "values", "U16", [1, 0, 1]),

@@ -1,6 +1,7 @@
 """Page sums: a CRC-32 for each 4 KiB of a shard, so that a read can check just the bytes that it takes."""
 
 import hashlib
+import os
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -30,11 +31,11 @@ def cut_pages(data: memoryview) -> list[memoryview]:
 
 def digest(file: FileIO) -> tuple[str, "array[int]"]:
     """A file's SHA-256 and its page sums. One pass makes both, so they are of the same bytes."""
-    sha256, sums, block = hashlib.sha256(), array("I"), memoryview(bytearray(_BLOCK))
+    size, sha256, sums = file.seek(0, os.SEEK_END), hashlib.sha256(), array("I")
+    block = memoryview(bytearray(min(_BLOCK, PAGE * (1 + size // PAGE))))
+    pages = cut_pages(block)  # once, as that takes longer than summing them
     file.seek(0)
-    pages = None  # cut once, as that takes longer than summing them
-    while (count := read_into(file, block)) == _BLOCK:
-        pages = pages or cut_pages(block)
+    while (count := read_into(file, block)) == len(block):
         sha256.update(block)
         sums.extend(map(crc32, pages))
     sha256.update(block[:count])

@@ -1,6 +1,5 @@
 """The commit protocol: files are staged out of sight, and one rename of the manifest makes them the dataset."""
 
-import hashlib
 import itertools
 import json
 import os
@@ -38,14 +37,6 @@ def check_destination(path: StrPath, overwrite: bool) -> None:
         raise ShardsetError(f"{error.found} [{error.rule}] {advice}", error.path) from None
     if not overwrite:
         raise ShardsetError("is already a dataset. Pass --overwrite (overwrite=True) to replace it.", root)
-
-
-def checksum(path: Path) -> str:
-    digest, buffer = hashlib.sha256(), memoryview(bytearray(2**18))
-    with open(path, "rb", buffering=0) as file:
-        while count := file.readinto(buffer):
-            digest.update(buffer[:count])
-    return digest.hexdigest()
 
 
 def stored_name(folder: str, label: str, sha256: str, suffix: str) -> str:

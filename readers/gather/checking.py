@@ -9,8 +9,8 @@ import numpy as np
 
 from ...format.read.column import ENTRY, FIRST, MARKS, PATH, PENDING, PLACE, START, SUMS, SUMS_PATH, WIDTH
 from ...format.spec.pages import PAGE, PAGE_BITS, SUM_BYTES
-from ..jit import address_in, call_c, copy_bytes, pointer, prefetch, subroutine
-from .copying import widen
+from ..jit import address_in, call_c, pointer, subroutine
+from .copying import copy_elements
 from .files import (
     BAD_ELEMENT,
     BAD_TABLE,
@@ -85,7 +85,7 @@ def fetch(table: Any, entry: int, offset: int, count: int, target: int, size: in
             return _damaged(table, table[entry + FIRST] + (max(bad, position) - data_start) // step, state)
         some = (min(end, stop) - position) // step
         if path:
-            _copy(target, size, pages + position - start, width, some)
+            copy_elements(target, size, pages + position - start, width, some)
         position, target = end, target + some * size
     return 0
 
@@ -103,9 +103,7 @@ def _sums(table: Any, entry: int, start: int, end: int, system: Any, state: int)
 @subroutine
 def _first_bad(pages: int, start: int, end: int, sums: int, marks: int, system: Any) -> int:
     """Check and mark a file's bytes `start` to `end`, which are at `pages`. Returns a bad page's start, or `end`."""
-    prefetch(sums)
     for at in range(start, end, PAGE):
-        prefetch(pages + at - start + PAGE)
         if not marks or not pointer(marks, np.uint8)[at >> PAGE_BITS]:
             found = call_c(system[CRC32], 0, pages + at - start, min(PAGE, end - at), 0)
             if found != pointer(sums, np.int32)[(at - start) >> PAGE_BITS]:
@@ -113,14 +111,6 @@ def _first_bad(pages: int, start: int, end: int, sums: int, marks: int, system: 
             if marks:
                 pointer(marks, np.uint8)[at >> PAGE_BITS] = 1
     return end
-
-
-@subroutine
-def _copy(target: int, size: int, source: int, width: int, count: int) -> None:
-    if abs(width) == size:
-        copy_bytes(target, source, count * size)
-    else:
-        widen(target, size, source, width, count)
 
 
 @subroutine

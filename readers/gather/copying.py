@@ -47,7 +47,7 @@ def copy_pieces(pieces: Any, end: int, size: int, large: bool) -> None:
         some = -target % _LINE // unit if large and count * unit >= _LONG_PIECE else count
         while True:
             if unit > 1:
-                widen(target, unit, source, width, some)
+                _widen(target, unit, source, width, some)
             elif some:
                 copy_bytes(target, source, some)
             if some == count:
@@ -62,8 +62,17 @@ def copy_pieces(pieces: Any, end: int, size: int, large: bool) -> None:
             some = count
 
 
+@subroutine
+def copy_elements(target: int, size: int, source: int, width: int, count: int) -> None:
+    """A piece that is in the CPU's cache already."""
+    if abs(width) == size:
+        copy_bytes(target, source, count * size)
+    else:
+        _widen(target, size, source, width, count)
+
+
 @operation
-def widen(typing: Any, target: Any, size: Any, source: Any, width: Any, count: Any) -> Codegen:
+def _widen(typing: Any, target: Any, size: Any, source: Any, width: Any, count: Any) -> Codegen:
     """Copy integers into a wider type."""
 
     def build(context: Any, b: Any, _: Any, args: Any) -> None:

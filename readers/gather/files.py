@@ -7,7 +7,7 @@ import numpy as np
 from ...format.read.column import ENTRY
 from ...format.spec.pages import PAGE, SUM_BYTES
 from ..jit import call_c, pointer, subroutine
-from .copying import widen
+from .copying import copy_elements
 
 _OPEN, _PREAD, _CLOSE, _MADVISE, _FADVISE, CRC32, _OPEN_FLAGS, _WILLNEED, _SYSTEM_PAGE = range(9)  # system.file_calls
 _SHARD_SLOTS, _SUMS_SLOTS = 16, 7
@@ -81,7 +81,7 @@ def read_elements(
         if not read_bytes(path, slot, position, some * step, into, system, state):
             return False
         if step < size:
-            widen(target, size, scratch, width, some)
+            copy_elements(target, size, scratch, width, some)
         position, count, target = position + some * step, count - some, target + some * size
     return True
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from ...format.dtypes import Ints
 from ...format.read.column import ENTRY, FIRST, PATH, PLACE, WIDTH
-from ...format.spec.pages import PAGE
-from ..jit import address_in, compiled, fence, pointer, prefetch, subroutine
+from ..jit import compiled, fence, pointer, subroutine
 from .checking import DAMAGED, advise_sums, fetch, is_unchecked
 from .copying import COUNT_UP, PIECE, REPEAT, copy_pieces
 from .files import (
@@ -109,8 +108,6 @@ def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
                 return OUT_OF_BOUNDS
             offset, path = (position - table[entry + FIRST]) * abs(width), table[entry + PATH]
             unchecked = is_unchecked(table, entry, offset, some * abs(width))
-            if unchecked and i < last and spans[i] == address_in(table):
-                _prefetch_page(table, spans[stride + i] * row)
             if unchecked or path:
                 failure = _bring(table, entry, offset, some, target, size, unchecked, advising, system, state)
                 if failure:
@@ -144,14 +141,6 @@ def _bring(
     if unchecked:
         return fetch(table, entry, offset, count, target, size, system, state)
     return 0 if read_elements(path, shard_slot(entry), position, width, count, target, size, system, state) else path
-
-
-@subroutine
-def _prefetch_page(table: Any, position: int) -> None:
-    """A check waits for its page, where copies overlap. So start on the next while this one is checked."""
-    if 0 <= position < table[1]:
-        entry = _find(table, position)
-        prefetch((table[entry + PLACE] + (position - table[entry + FIRST]) * abs(table[entry + WIDTH])) & -PAGE)
 
 
 @subroutine

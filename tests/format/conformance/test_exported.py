@@ -28,7 +28,7 @@ LEFT_TO_VALIDATE = (
     "manifest-schema.minus-zero",
     "field-lengths.never-reached",
 )
-NEEDS_VALUES = ("file-checksum", "value-bool.values", "value-text", "value-json")
+NEEDS_VALUES = ("file-checksum", "sums-match", "value-bool.values", "value-text", "value-json")
 
 
 @pytest.fixture(scope="module")

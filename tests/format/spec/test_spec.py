@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import zlib
 
 import msgspec
 import numpy as np
@@ -44,9 +45,11 @@ def test_the_published_schema_is_current():
     assert json.loads(published) == json.loads(manifest.json_schema()), "write manifest.json_schema() to the file"
 
 
-@pytest.mark.parametrize("heading", ["Manifest", "Field", "Shard", "Part", "Attachment"])
+@pytest.mark.parametrize("heading", ["Manifest", "Field", "Shard", "Part", "Attachment", "Sums entry"])
 def test_the_tables_of_keys_match_the_code(heading):
-    fields = msgspec.structs.fields(getattr(manifest, heading.replace("Field", "FieldEntry")))
+    fields = msgspec.structs.fields(
+        getattr(manifest, {"Field": "FieldEntry", "Sums entry": "PageSums"}.get(heading, heading))
+    )
     defaults = {f.name: f.default_factory() if callable(f.default_factory) else f.default for f in fields}
     wanted = {f.name: [] if f.required else [json.dumps(defaults[f.name])] for f in fields}
     assert {quoted(key)[0]: quoted(default) for key, _, default, _ in table(heading)} == wanted
@@ -83,6 +86,7 @@ def test_the_example_is_valid_and_means_what_it_says(tmp_path):
             assert (notes[0], content[8 : 8 + len(header)]) == (f"N = {len(header)}", header)
         (tmp_path / path).parent.mkdir(exist_ok=True)
         (tmp_path / path).write_bytes(content)
+    assert f"{zlib.crc32((tmp_path / 'shards/0.safetensors').read_bytes()):#010x}" in SPEC
     case = re.search(r"```json\n(.*?)```", section("Proving a writer"), re.DOTALL)[1]
     assert judge(msgspec.json.decode(case, type=Case), tmp_path) == []
     assert_same(list(Store(tmp_path)), [{"tokens": np.array([7, 9, 300])}, {}, {"tokens": np.array([-1, 2])}])
