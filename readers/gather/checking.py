@@ -26,6 +26,7 @@ from .files import (
 )
 
 DAMAGED = -2
+_SUMS_BLOCK = 2**15  # bytes, which stand for 32 MiB
 
 
 @subroutine
@@ -57,12 +58,14 @@ def _settle(table: Any, entry: int, marks: Any) -> None:
 
 @subroutine
 def advise_sums(table: Any, entry: int, offset: int, size: int, system: Any, state: int) -> None:
+    """Short spans are bound by requests, so their sums are asked for in large blocks. Long ones are bound by bytes."""
     start, path = table[entry + START] + offset, table[entry + SUMS_PATH]
-    place, length = table[entry + SUMS] + (start >> PAGE_BITS) * SUM_BYTES, ((size >> PAGE_BITS) + 1) * SUM_BYTES
-    if path:
-        advise_file(path, sums_slot(path), place, length, system, state)
-    else:
-        advise_map(place, length, system)
+    place, step = table[entry + SUMS] + (start >> PAGE_BITS) * SUM_BYTES, _SUMS_BLOCK if size < _SUMS_BLOCK else PAGE
+    for block in range(place & -step, place + ((size >> PAGE_BITS) + 1) * SUM_BYTES, step):
+        if path:
+            advise_file(path, sums_slot(path), block, step, system, state)
+        else:
+            advise_map(block, step, system, state)
 
 
 @subroutine

@@ -5,26 +5,27 @@ from typing import Any
 import numpy as np
 
 from ...format.read.column import ENTRY
-from ...format.spec.pages import PAGE, SUM_BYTES
-from ..jit import call_c, pointer, subroutine
+from ...format.spec.pages import PAGE, PAGE_BITS, SUM_BYTES
+from ..jit import call_c, pointer, subroutine, zero_bytes
 from .copying import copy_elements
 
 _OPEN, _PREAD, _CLOSE, _MADVISE, _FADVISE, CRC32, _OPEN_FLAGS, _WILLNEED, _SYSTEM_PAGE = range(9)  # system.file_calls
 _SHARD_SLOTS, _SUMS_SLOTS = 16, 7
 _FILES = _SHARD_SLOTS + _SUMS_SLOTS  # descriptors that one call may hold
 _ADVICE_STEP = 2**17  # Linux cuts longer advice short
+_REMEMBERED = 1021  # pieces of advice
 SCRATCH_PAGES = 16
 
 # The state of a call, in 64-bit words. It starts with the paths that are open, and then their descriptors.
-BAD_TABLE, BAD_ELEMENT, SUMS_SCRATCH = range(2 * _FILES, 2 * _FILES + 3)
+BAD_TABLE, BAD_ELEMENT, _ADVISED = range(2 * _FILES, 2 * _FILES + 3)
+SUMS_SCRATCH = _ADVISED + _REMEMBERED
 SCRATCH = SUMS_SCRATCH + SCRATCH_PAGES * SUM_BYTES // 8
 STATE = SCRATCH + SCRATCH_PAGES * PAGE // 8
 
 
 @subroutine
-def no_files(state: int) -> None:
-    for word in range(SUMS_SCRATCH):
-        pointer(state, np.int64)[word] = 0
+def start_call(state: int, advising: bool) -> None:
+    zero_bytes(state, 8 * (SUMS_SCRATCH if advising else _FILES))
 
 
 @subroutine
@@ -47,16 +48,27 @@ def sums_slot(path: int) -> int:
 
 
 @subroutine
-def advise_map(address: int, size: int, system: Any) -> None:
-    for page in range(address & -system[_SYSTEM_PAGE], address + size, _ADVICE_STEP):
-        call_c(system[_MADVISE], page, min(_ADVICE_STEP, address + size - page), system[_WILLNEED], 0)
+def advise_map(address: int, size: int, system: Any, state: int) -> None:
+    if _is_news(0, address, size, state):
+        for page in range(address & -system[_SYSTEM_PAGE], address + size, _ADVICE_STEP):
+            call_c(system[_MADVISE], page, min(_ADVICE_STEP, address + size - page), system[_WILLNEED], 0)
 
 
 @subroutine
 def advise_file(path: int, slot: int, position: int, size: int, system: Any, state: int) -> None:
-    descriptor = _descriptor(path, slot, system, state)
-    for start in range(position, position + size, _ADVICE_STEP):
-        call_c(system[_FADVISE], descriptor, start, min(_ADVICE_STEP, position + size - start), system[_WILLNEED])
+    if _is_news(path, position, size, state):
+        descriptor = _descriptor(path, slot, system, state)
+        for start in range(position, position + size, _ADVICE_STEP):
+            call_c(system[_FADVISE], descriptor, start, min(_ADVICE_STEP, position + size - start), system[_WILLNEED])
+
+
+@subroutine
+def _is_news(path: int, place: int, size: int, state: int) -> bool:
+    """Whether this call has not lately asked for the same pages, as a shifted key would. An error only costs time."""
+    pages = (path << 20) + (place >> PAGE_BITS) + ((place + size - 1) >> PAGE_BITS << 32)
+    words, slot = pointer(state, np.int64), _ADVISED + pages % _REMEMBERED
+    known, words[slot] = words[slot] == pages, pages
+    return not known
 
 
 @subroutine

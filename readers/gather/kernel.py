@@ -22,9 +22,9 @@ from .files import (
     advise_file,
     advise_map,
     close_files,
-    no_files,
     read_elements,
     shard_slot,
+    start_call,
 )
 
 CONSTANT = 1  # every element is the span's "first row"
@@ -48,7 +48,7 @@ def gather(jobs: Ints, calls: Ints, advise: bool) -> tuple[int, int, int]:
     """
     memory = np.empty(STATE + _QUEUE, np.int64)
     state = memory.ctypes.data
-    no_files(state)
+    start_call(state, advise)
     system, total, failure = pointer(calls.ctypes.data, np.int64), 0, 0
     for number in range(len(jobs)):
         job = pointer(jobs.ctypes.data + 8 * JOB_SIZE * number, np.int64)
@@ -74,7 +74,7 @@ def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
         done = not left and i >= last and filled >= end
         if done or queued > _QUEUE - 3 * PIECE:
             if advising:
-                _advise(pieces, queued, system)
+                _advise(pieces, queued, system, state)
             else:
                 copy_pieces(pieces, queued, size, large)
             if done:
@@ -165,7 +165,7 @@ def _find(table: Any, position: int) -> int:
 
 
 @subroutine
-def _advise(pieces: Any, end: int, system: Any) -> None:
+def _advise(pieces: Any, end: int, system: Any, state: int) -> None:
     for at in range(0, end, PIECE):
         if pieces[at + 2] not in (REPEAT, COUNT_UP):
-            advise_map(pieces[at + 1], pieces[at + 3] * abs(pieces[at + 2]), system)
+            advise_map(pieces[at + 1], pieces[at + 3] * abs(pieces[at + 2]), system, state)
