@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...format.read.column import ENTRY, FIRST, MARKS, PATH, PLACE, START, SUMS, SUMS_PATH, WIDTH
+from ...format.read.column import ENTRY, FIRST, MARKS, PATH, PENDING, PLACE, START, SUMS, SUMS_PATH, WIDTH
 from ...format.spec.pages import PAGE, PAGE_BITS, SUM_BYTES
-from ..jit import address_in, call_c, copy_bytes, pointer, subroutine
-from .copying import widen
+from ..jit import address_in, call_c, pointer, subroutine
+from .copying import copy_elements
 from .files import (
     BAD_ELEMENT,
     BAD_TABLE,
@@ -26,12 +26,13 @@ from .files import (
 )
 
 DAMAGED = -2
+_SUMS_BLOCK = 2**15  # bytes, which stand for 32 MiB
 
 
 @subroutine
 def is_unchecked(table: Any, entry: int, offset: int, size: int) -> bool:
     """Whether any page under some bytes has yet to be checked."""
-    if not table[entry + SUMS]:
+    if not table[entry + PENDING]:
         return False
     marks, start = table[entry + MARKS], table[entry + START] + offset
     if not marks:
@@ -40,17 +41,31 @@ def is_unchecked(table: Any, entry: int, offset: int, size: int) -> bool:
     marked = pointer(marks, np.uint8)[page] & pointer(marks, np.uint8)[last]  # with no branch, as most spans are short
     for between in range(page + 1, last):
         marked &= pointer(marks, np.uint8)[between]
+    if marked:
+        _settle(table, entry, pointer(marks, np.uint8))
     return not marked
 
 
 @subroutine
+def _settle(table: Any, entry: int, marks: Any) -> None:
+    """Lower PENDING past the pages that have been marked, by whichever thread or process."""
+    first, pending = table[entry + START] >> PAGE_BITS, table[entry + PENDING]
+    if pending > first and marks[pending - 1]:
+        while pending > first and marks[pending - 1]:
+            pending -= 1
+        table[entry + PENDING] = pending if pending > first else 0
+
+
+@subroutine
 def advise_sums(table: Any, entry: int, offset: int, size: int, system: Any, state: int) -> None:
+    """Short spans are bound by requests, so their sums are asked for in large blocks. Long ones are bound by bytes."""
     start, path = table[entry + START] + offset, table[entry + SUMS_PATH]
-    place, length = table[entry + SUMS] + (start >> PAGE_BITS) * SUM_BYTES, ((size >> PAGE_BITS) + 1) * SUM_BYTES
-    if path:
-        advise_file(path, sums_slot(path), place, length, system, state)
-    else:
-        advise_map(place, length, system)
+    place, step = table[entry + SUMS] + (start >> PAGE_BITS) * SUM_BYTES, _SUMS_BLOCK if size < _SUMS_BLOCK else PAGE
+    for block in range(place & -step, place + ((size >> PAGE_BITS) + 1) * SUM_BYTES, step):
+        if path:
+            advise_file(path, sums_slot(path), block, step, system, state)
+        else:
+            advise_map(block, step, system, state)
 
 
 @subroutine
@@ -73,7 +88,7 @@ def fetch(table: Any, entry: int, offset: int, count: int, target: int, size: in
             return _damaged(table, table[entry + FIRST] + (max(bad, position) - data_start) // step, state)
         some = (min(end, stop) - position) // step
         if path:
-            _copy(target, size, pages + position - start, width, some)
+            copy_elements(target, size, pages + position - start, width, some)
         position, target = end, target + some * size
     return 0
 
@@ -90,7 +105,7 @@ def _sums(table: Any, entry: int, start: int, end: int, system: Any, state: int)
 
 @subroutine
 def _first_bad(pages: int, start: int, end: int, sums: int, marks: int, system: Any) -> int:
-    """Check and mark a file's bytes `start` to `end`, which are at `pages`. Returns where a bad page starts, or `end`."""
+    """Check and mark a file's bytes `start` to `end`, which are at `pages`. Returns a bad page's start, or `end`."""
     for at in range(start, end, PAGE):
         if not marks or not pointer(marks, np.uint8)[at >> PAGE_BITS]:
             found = call_c(system[CRC32], 0, pages + at - start, min(PAGE, end - at), 0)
@@ -99,14 +114,6 @@ def _first_bad(pages: int, start: int, end: int, sums: int, marks: int, system: 
             if marks:
                 pointer(marks, np.uint8)[at >> PAGE_BITS] = 1
     return end
-
-
-@subroutine
-def _copy(target: int, size: int, source: int, width: int, count: int) -> None:
-    if abs(width) == size:
-        copy_bytes(target, source, count * size)
-    else:
-        widen(target, size, source, width, count)
 
 
 @subroutine
