@@ -10,6 +10,7 @@ from rich.table import Table
 from .terminal import byte_progress, clean, console, size
 
 Dataset = Annotated[Path, typer.Argument(help="The folder of a dataset.", metavar="DEST", readable=False)]
+Location = Annotated[str, typer.Argument(help="The folder or URL of a dataset.", metavar="DEST")]
 _LISTED = 10
 _BAR_WIDTH = 40
 _PAGE_SUMS = {
@@ -20,17 +21,18 @@ _PAGE_SUMS = {
 
 
 def info(
-    dataset: Dataset, as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False
+    dataset: Location, as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False
 ) -> None:
     """Describe a dataset: fields, types, sizes, lengths and parts. Reads the index, not the data."""
     from ..format import Store
     from ..format.read.summary import summarize
+    from ..format.urls import as_path
 
     summary = summarize(Store(dataset))
     if as_json:
         print(json.dumps(summary, indent=2))
         return
-    console.print(f"{clean(dataset)}: {summary['items']:,} items, {size(summary['bytes'])}")
+    console.print(f"{clean(as_path(dataset))}: {summary['items']:,} items, {size(summary['bytes'])}")
     console.print(f"page sums: {_PAGE_SUMS[summary['page_sums']]}\n")
     table = _table("field", "type", "stored as", "rows", "shards", "size", "absent")
     for name, field in summary["fields"].items():
@@ -43,7 +45,7 @@ def info(
     _print_list("metadata", [f"{key}: {json.dumps(value)[:200]}" for key, value in summary["metadata"].items()])
 
 
-def show(dataset: Dataset, item: Annotated[int, typer.Argument(help="Its number; -1 is the last.")]) -> None:
+def show(dataset: Location, item: Annotated[int, typer.Argument(help="Its number; -1 is the last.")]) -> None:
     """Print one item's values."""
     import numpy as np
 

@@ -238,6 +238,14 @@ def try_flock(descriptor: int, shared: bool = False) -> bool | None:
     return True
 
 
+@_optional(None)
+def unlock(descriptor: int) -> None:
+    """Closing the file is not enough where a fork has a copy of the descriptor."""
+    import fcntl
+
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
 def process_space() -> str:
     """Equal for two processes only if each can tell the other by its number: on one machine, in one container."""
     return f"{socket.gethostname()} {_text_of('/proc/sys/kernel/random/boot_id')} {_pid_namespace()}"

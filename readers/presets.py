@@ -54,12 +54,12 @@ def causal_lm(path: StoreOrPath, length: int, *, flash: bool = False, **options:
     Long documents are split. `flash` adds the boundaries that flash attention needs.
     """
     long = "error" if options.get("truncate") else "split"
-    return CausalPacks(as_store(path), length, flash, **_with(options, long=long))
+    return CausalPacks(as_store(path, options), length, flash, **_with(options, long=long))
 
 
 def activations(path: StoreOrPath, **options: Any) -> Rows:
     """For CustomFeatureDataset and SDActivationsStore: a bare tensor [B, D]."""
-    store = as_store(path)
+    store = as_store(path, options)
     arrays = [name for name, field in store.fields.items() if field.kind == "array" and field.shape]
     options = _with(options, fields=arrays if len(arrays) == 1 else "activations")
     return _Rows(store, **_with(options, bare=not options.get("extras") and len(listed(options["fields"])) == 1))
@@ -67,7 +67,7 @@ def activations(path: StoreOrPath, **options: Any) -> Rows:
 
 def indexed(path: StoreOrPath, **options: Any) -> Items:
     """For IndexedDataset. In one sample, scalars are Python numbers and absent keys are left out."""
-    store = as_store(path)
+    store = as_store(path, options)
     return _IndexedItems(
         store, **_with(options, fields=[name for name in store.fields if not name.startswith("meta/")])
     )
@@ -100,7 +100,7 @@ def seq(path: StoreOrPath, max_len: int, step_size: int | None = None, **options
 
 def sft(path: StoreOrPath, max_len: int, step_size: int | None = None, **options: Any) -> Windows:
     """For SftDataset: "input_ids", "target_ids", and the "loss_mask" of the targets."""
-    store = as_store(path)
+    store = as_store(path, options)
     mask = "mask" if "mask" in store.fields and "loss_mask" not in store.fields else "loss_mask"
     rename = {mask: None, f"{mask}.next": "loss_mask"}
     options = _with(options, fields=["sequence", mask], rename=rename, dtype={mask: torch.bool})
@@ -111,7 +111,7 @@ def dpo(
     path: StoreOrPath, max_len: int, step_size: int | None = None, *, pairs: bool | None = None, **options: Any
 ) -> Windows | Items:
     """For DpoDataset. Data converted with --split-after, or `pairs=True`, gives whole pairs padded to `max_len`."""
-    store = as_store(path)
+    store = as_store(path, options)
     dtype = {"chosen": torch.int64, "rejected": torch.int64, "chosen_mask": torch.bool, "rejected_mask": torch.bool}
     options = _with(options, fields=list(dtype), dtype=dtype)
     if not (is_split(store) if pairs is None else flag("pairs", pairs)):

@@ -13,6 +13,7 @@ from ..format import Field, ShardsetError, Store, UsageError
 from ..format.dtypes import Ints
 from ..format.errors import StrPath
 from ..format.read.origin import is_unsplit
+from ..format.remote.services import StorageOptions
 from .batch.keys import INT64, Key, resolve
 from .batch.single import read_one
 from .batch.spans import Output, Spans
@@ -27,6 +28,7 @@ from .view import View, sharing_offsets
 
 Self = TypeVar("Self", bound="StoreReader")
 INDEX = Key(extra="index")
+_STORE_OPTIONS = ("storage_options", "cache", "cache_size")
 
 
 class StoreReader(Reader):
@@ -40,6 +42,7 @@ class StoreReader(Reader):
     extras: more keys: "mask", "length", "index", or just one such as "tokens.mask", and those of the subclass.
     parts, items: the parts to read, by name or number, and the items, by their numbers in the store.
     bare: give the only key's value instead of a dict.
+    storage_options, cache, cache_size: for a URL, as in `Store`.
     """
 
     shown: ClassVar[tuple[str, ...]] = ()  # the attributes that decide which data a sample is
@@ -59,10 +62,13 @@ class StoreReader(Reader):
         parts: Any = None,
         items: Any = None,
         bare: bool = False,
+        storage_options: StorageOptions | None = None,
+        cache: StrPath | None = None,
+        cache_size: float | None = None,
         **unknown: Any,
     ) -> None:
         refuse_unknown(self, unknown)
-        self.store = as_store(source)
+        self.store = as_store(source, {"storage_options": storage_options, "cache": cache, "cache_size": cache_size})
         usual = (name for name, field in self.store.fields.items() if self._reads(field) and name not in self._unwanted)
         names = usual if fields is None else listed(fields)
         self.fields = {name: self.store.field(name) for name in names}
@@ -223,10 +229,14 @@ def _unlike(views: Sequence[View]) -> Iterable[View]:
     return [view for view in views if view not in plain[1:]]
 
 
-def as_store(source: StrPath | Store) -> Store:
+def as_store(source: StrPath | Store, options: dict[str, Any]) -> Store:
+    """Takes from `options` those that are the Store's."""
+    own = {name: value for name in _STORE_OPTIONS if (value := options.pop(name, None)) is not None}
+    if own and isinstance(source, Store):
+        raise UsageError(f"is open already. Give {min(own)}= to its Store.", source.path)
     if isinstance(source, list | tuple):
         raise UsageError("A reader reads one dataset. Join several with merge, or their readers with Mix.")
-    return source if isinstance(source, Store) else Store(source)
+    return source if isinstance(source, Store) else Store(source, **own)
 
 
 def require_documents(store: Store, wanted: str) -> None:

@@ -2,14 +2,14 @@
 
 import copy
 from array import array
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import Violation
-from ..read.files import Folder, ShardFile
+from ..read.files import Readable
 from ..spec.manifest import Attachment, Manifest, Shard
 from ..spec.pages import PAGE, SUM_BYTES, first_sum
 
@@ -17,18 +17,18 @@ from ..spec.pages import PAGE, SUM_BYTES, first_sum
 class Summed(NamedTuple):
     """A file that has a shard's sums, from its element `first` on."""
 
-    file: ShardFile
+    file: Readable
     first: int
 
 
 def sums_by_checksum(
-    root: Path, manifest: Manifest, unusable: Container[Shard | Attachment]
+    root: Path, manifest: Manifest, unusable: Container[Shard | Attachment], open_file: Callable[[Shard], Readable]
 ) -> tuple[dict[str, list[Summed]], list[Violation]]:
     """Where the sums for each SHA-256 are, and the entries that say so wrongly."""
     shards = {shard.sha256: shard for shard in manifest.shards() if shard not in unusable}
     places, misplaced = dict[str, list[Summed]](), []
     for entry in (entry for entry in manifest.page_sums if entry.file not in unusable):
-        file = Folder(root, "pread").open(entry.file)
+        file = open_file(entry.file)
         for shard in (shards[sha256] for sha256 in entry.starts if sha256 in shards):
             try:
                 places.setdefault(shard.sha256, []).append(Summed(file, first_sum(root, entry, shard)))

@@ -4,51 +4,62 @@ import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from io import FileIO
 from pathlib import Path
 
 from .. import system
-from ..errors import ShardsetError, StrPath, Violation, os_errors
-from ..read.column import Column
+from ..errors import StrPath, Violation
 from ..read.field import Field
-from ..read.files import Folder
-from ..read.residency import Residency
-from ..spec.header import data_start, open_listed
-from ..spec.manifest import Attachment, Manifest, Shard, read_manifest
-from ..spec.pages import digest
+from ..read.remote import remote_folder
+from ..remote.services import StorageOptions
+from ..spec.manifest import Manifest, read_manifest
 from ..spec.rules import check_field, check_manifest
+from ..urls import as_path
 from .contents import check_index, check_values
+from .places import Listed, LocalFiles, RemoteFiles
 from .sums import Summed, check_sums, sums_by_checksum
 
 _THREADED_BYTES = 2**20  # a smaller file is hashed sooner than a thread takes it over
 _MAX_THREADS = 8
 
-Listed = Shard | Attachment
+Files = LocalFiles | RemoteFiles
 
 
 def validate(
-    path: StrPath, *, quick: bool = False, progress: Callable[[int, int], object] = lambda done, total: None
+    path: StrPath,
+    *,
+    quick: bool = False,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+    storage_options: StorageOptions | None = None,
 ) -> list[Violation]:
     """The rules that a dataset breaks: an empty list if it is valid. Memory does not grow with the data.
 
     Every bad file and manifest entry is listed; of bad items, the first for each field, rule and file. A check is left
     out if it rests on something already reported. `quick` reads the manifest, the headers and the index, but no values,
-    page sums or attachments. `progress` is told how many bytes of files are done, and of how many.
+    page sums or attachments. `progress` is told how many bytes of files are done, and of how many. A URL takes
+    `storage_options`, as in `Store`.
     """
-    root = Path(path)
+    root, remote = as_path(path), remote_folder(path, storage_options, None, None)
     try:
-        manifest = read_manifest(root, strict=True)
+        manifest = remote.read_manifest(strict=True) if remote else read_manifest(root, strict=True)
     except Violation as violation:
         return [violation]
     found, listed = list(check_manifest(root, manifest)), _listed(manifest, quick)
     done, total = 0, sum(entry.size for entry in listed)
-    pool = ThreadPoolExecutor(min(_MAX_THREADS, system.usable_cpus()), "shardset-validate")
+    files = RemoteFiles(remote, manifest, list(listed)) if remote else LocalFiles(root, manifest)
+    pool = ThreadPoolExecutor(_MAX_THREADS if remote else min(_MAX_THREADS, system.usable_cpus()), "shardset-validate")
     try:
-        unusable = {entry: fault for entry in listed if (fault := _why_unusable(root, entry))}
-        sums, misplaced = sums_by_checksum(root, manifest, unusable)
+        unusable = {entry: fault for entry in listed if (fault := _why_unusable(files, entry))}
+        sums, misplaced = sums_by_checksum(root, manifest, unusable, files.open)
+        files.rely_on(() if misplaced else tuple(entry for entry in manifest.page_sums if entry.file not in unusable))
         hashed = (entry for entry, is_hashed in listed.items() if is_hashed and entry not in unusable)
-        faults = {entry: _hash(root, entry, () if quick else sums.get(entry.sha256, ()), pool) for entry in hashed}
-        contents = list(_check_fields(root, manifest, set(unusable), quick))
+        faults = {}
+        for entry in hashed:
+            work = functools.partial(
+                _check_bytes, files, root / entry.path, entry, () if quick else sums.get(entry.sha256, ())
+            )
+            # Large or distant files are hashed in the background, while the index is scanned.
+            faults[entry] = pool.submit(work).result if remote or entry.size >= _THREADED_BYTES else work
+        contents = list(_check_fields(root, manifest, files, set(unusable), quick))
         for entry in listed:
             found += [unusable[entry]] if entry in unusable else faults[entry]() if entry in faults else []
             progress(done := done + entry.size, total)
@@ -67,27 +78,16 @@ def _listed(manifest: Manifest, quick: bool) -> dict[Listed, bool]:
     return dict.fromkeys((entry.file for entry in manifest.page_sums), not quick) | hashed
 
 
-def _why_unusable(root: Path, entry: Listed) -> Violation | None:
+def _why_unusable(files: Files, entry: Listed) -> Violation | None:
     try:
-        with open_listed(root, entry) as file:
-            if isinstance(entry, Shard):
-                data_start(file, entry)
+        files.require_usable(entry)
     except Violation as violation:
         return copy.copy(violation)  # without its traceback, which holds the header
-    except ShardsetError as error:
-        return Violation("file-present", root / entry.path, f"can't be read: {error.__cause__}.")
     return None
 
 
-def _hash(root: Path, entry: Listed, sums: Sequence[Summed], pool: ThreadPoolExecutor) -> Callable[[], list[Violation]]:
-    """Large files are hashed in the background, while the index is scanned."""
-    work = functools.partial(_check_bytes, root, entry, sums)
-    return pool.submit(work).result if entry.size >= _THREADED_BYTES else work
-
-
-def _check_bytes(root: Path, entry: Listed, sums: Sequence[Summed]) -> list[Violation]:
-    with os_errors(path := root / entry.path, "read it"), FileIO(path) as file:
-        sha256, found = digest(file)
+def _check_bytes(files: Files, path: Path, entry: Listed, sums: Sequence[Summed]) -> list[Violation]:
+    sha256, found = files.digest(entry)
     if sha256 != entry.sha256:
         return [Violation("file-checksum", path, f"has the SHA-256 {sha256}, but the manifest says {entry.sha256}.")]
     return list(check_sums(entry.path, found, sums))
@@ -99,12 +99,13 @@ def _without_consequences(found: list[Violation]) -> list[Violation]:
     return [violation for violation in found if violation.rule != "sums-match" or violation.path not in damaged]
 
 
-def _check_fields(root: Path, manifest: Manifest, unusable: set[Listed], quick: bool) -> Iterator[Violation]:
+def _check_fields(
+    root: Path, manifest: Manifest, files: Files, unusable: set[Listed], quick: bool
+) -> Iterator[Violation]:
     for entry in manifest.fields:
         lacking = {role for role, _, shards in entry.columns() if unusable and not unusable.isdisjoint(shards)}
         if any(check_field(root, entry, manifest.items)) or lacking - {"values"}:
             continue
-        # Nothing is mapped: mapped pages would count as memory, and a file cut short would be a signal.
-        field = Field(root, entry, manifest.items, functools.partial(Column, Residency(Folder(root, "pread"))))
+        field = Field(root, entry, manifest.items, files.column)
         found = check_index(field)
         yield from found if found or quick or lacking else check_values(field)

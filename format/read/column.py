@@ -11,10 +11,11 @@ from .. import system
 from ..dtypes import DTYPES, Array, DType, Ints
 from ..errors import Violation
 from ..spec.manifest import Shards
-from ..spec.pages import PAGE, PAGE_BITS
+from ..spec.pages import PAGE, PAGE_BITS, BadPage
 from .damage import ColumnUse, page_error
+from .files import Readable
 from .marks import MarkBytes, Marks
-from .residency import BadPage, OpenShard, Residency
+from .residency import OpenShard, Residency
 
 # The layout of Column.table. Row 0 is (shards, elements). Row 1 + s describes shard s, and a last row closes the list.
 FIRST = 0  # the number of the shard's first element
@@ -49,7 +50,7 @@ class Column:
         self.address: int = self.table.ctypes.data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Column, (self._residency, self.dtype, self.shards), {"uses": self.uses}
+        return type(self), (self._residency, self.dtype, self.shards), {"uses": self.uses}
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -87,16 +88,22 @@ class Column:
 
     def prepare(self, starts: Ints, counts: Ints | int, row: int) -> None:
         """Open the shards under spans of rows, so that `table` describes them to compiled code."""
-        if self.all_open or not len(self):
-            return
+        if not self.all_open and len(self):
+            self._open_all(self._unopened(starts, counts, row))
+
+    def _unopened(self, starts: Ints, counts: Ints | int, row: int) -> list[int]:
         firsts, size = self.table[1:, FIRST], len(self.shards)
         real = np.broadcast_to(counts, starts.shape) > 0
         begins = np.searchsorted(firsts, starts[real] * row, "right").clip(1, size) - 1
         ends = np.searchsorted(firsts, (starts + counts)[real] * row, "left").clip(1, size)
         depth = np.cumsum(np.bincount(begins, minlength=size + 1) - np.bincount(ends, minlength=size + 1))
-        for number in np.flatnonzero((depth[:-1] > 0) & (self.table[1:-1, WIDTH] == 0)).tolist():
+        numbers: list[int] = np.flatnonzero((depth[:-1] > 0) & (self.table[1:-1, WIDTH] == 0)).tolist()
+        return numbers
+
+    def _open_all(self, numbers: list[int]) -> None:
+        for number in numbers:
             self._shard(number)
-        self.all_open = bool(self.table[1:-1, WIDTH][np.diff(firsts) > 0].all())
+        self.all_open = bool(self.table[1:-1, WIDTH][np.diff(self.table[1:, FIRST]) > 0].all())
 
     def set_warming(self, warming: bool) -> None:
         """Say whether the whole column is on its way into the page cache, which large faults are best at."""
@@ -114,13 +121,17 @@ class Column:
     def damage_at(self, element: int) -> Violation:
         """The error for a read that needs an element whose page does not have its sum."""
         number = bisect.bisect_right(self._firsts, element) - 1
-        shard, width = self._open[number], DTYPES[self.shards[number].dtype].itemsize
+        shard = self._open[number]
         assert shard.sums is not None
-        lead = shard.file.start // width - self._firsts[number]  # turns an element's number into its place in the file
+        return self._damage(number, shard.file, shard.sums, element)
+
+    def _damage(self, number: int, file: Readable, sums: Readable, element: int) -> Violation:
+        width = DTYPES[self.shards[number].dtype].itemsize
+        lead = file.start // width - self._firsts[number]  # turns an element's number into its place in the file
         start = (element + lead) * width // PAGE * PAGE
-        page = range(start, min(start + PAGE, shard.file.entry.size))
+        page = range(start, min(start + PAGE, file.entry.size))
         elements = range(max(self._firsts[number], page.start // width - lead), page.stop // width - lead)
-        return page_error(shard.file, shard.sums, page, elements, element, self.uses)
+        return page_error(file, sums, page, elements, element, self.uses)
 
     def _slice(self, number: int, start: int, stop: int) -> Array:
         """Some of the column's elements that lie in one shard."""
@@ -145,8 +156,12 @@ class Column:
             system.fault_huge_pages(shard.file.mapped, True)
         row = self.table[1 + number]
         row[PLACE:] = shard.places()
-        row[WIDTH] = -dtype.itemsize if dtype.kind == "i" else dtype.itemsize
+        row[WIDTH] = signed_width(dtype)
         return shard
+
+
+def signed_width(dtype: DType) -> int:
+    return -dtype.itemsize if dtype.kind == "i" else dtype.itemsize
 
 
 def _as_mapped(shard: OpenShard, dtype: DType, origin: int) -> _Mapped | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import ShardsetError, Violation
 from ..spec.pages import SUMS_REMEDY
-from .files import ShardFile
+from .files import Readable
 
 if TYPE_CHECKING:
     from .column import Column
@@ -37,7 +37,7 @@ class ColumnUse(NamedTuple):
 
 
 def page_error(
-    file: ShardFile, sums: ShardFile, page: range, elements: range, wanted: int, uses: Sequence[ColumnUse]
+    file: Readable, sums: Readable, page: range, elements: range, wanted: int, uses: Sequence[ColumnUse]
 ) -> Violation:
     """`page` is bytes of `file`. They hold some `elements` of a column, of which a read `wanted` one."""
     uses = sorted(uses, key=lambda use: use.role == "values")  # or wording an error in an index could need that index
@@ -65,7 +65,7 @@ def _spoiled(elements: range, wanted: int, uses: Sequence[ColumnUse]) -> tuple[i
     return item, f"For {fields}, they hold the {use.role} of {items}. "
 
 
-def _has_its_checksum(file: ShardFile) -> bool:
+def _has_its_checksum(file: Readable) -> bool:
     sha256, size = hashlib.sha256(), file.entry.size
     for start in range(0, size, _BLOCK):
         sha256.update(file.read(start, min(size, start + _BLOCK)).data)

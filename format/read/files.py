@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -18,6 +18,16 @@ from ..spec.manifest import Shard
 from ..spec.pages import read_into
 
 IO = Literal["mmap", "pread"]
+
+
+class Readable(Protocol):
+    """A shard, wherever it lies. Its data begins at `start`, and `read` checks no page."""
+
+    entry: Shard
+    path: str
+    start: int
+
+    def read(self, start: int, stop: int) -> Array: ...
 
 
 class ShardFile:
@@ -55,12 +65,15 @@ class Folder:
     io: IO
 
     def open(self, entry: Shard) -> ShardFile:
-        mapped = None
         with open_listed(self.root, entry) as file:
-            start = data_start(file, entry)
-            if self.io == "mmap" and len(_mapped) < system.map_budget():
-                with suppress(OSError):  # some file systems allow few maps, or none
-                    mapped = system.map_file(file, entry.size)
+            return self.adopt(file, entry)
+
+    def adopt(self, file: FileIO, entry: Shard) -> ShardFile:
+        """The shard in an open file, which it outlives."""
+        start, mapped = data_start(file, entry), None
+        if self.io == "mmap" and len(_mapped) < system.map_budget():
+            with suppress(OSError):  # some file systems allow few maps, or none
+                mapped = system.map_file(file, entry.size)
         shard = ShardFile(self.root, entry, str(file.name), start, mapped)
         if mapped is not None:
             _mapped.add(shard)

@@ -3,25 +3,15 @@
 The gather does the same in compiled code, on the same files, sums and marks, which `OpenShard.places` shows it.
 """
 
-from array import array
-
 import numpy as np
-from zlib_ng.zlib_ng import crc32
 
 from ..dtypes import Array
 from ..spec.manifest import PageSums, Shard
-from ..spec.pages import PAGE, PAGE_BITS, SUM_BYTES, about_sums, by_checksum, cut_pages, first_sum, page_count
+from ..spec.pages import PAGE, PAGE_BITS, SUM_BYTES, about_sums, by_checksum, first_sum, page_count, require_sums
 from .files import Folder, ShardFile
 from .marks import MarkBytes
 
 _RUN = 256  # pages that are summed at a time
-
-
-class BadPage(Exception):
-    """A page does not have its sum. The column knows what that means to a user."""
-
-    def __init__(self, page: int) -> None:
-        self.page = page
 
 
 class OpenShard:
@@ -59,12 +49,10 @@ class OpenShard:
         return self.marks is not None and 0 not in self.marks[self.first_mark + first : self.first_mark + end]
 
     def _check(self, sums: ShardFile, first: int, data: memoryview) -> None:
-        found, at = array("I", map(crc32, cut_pages(data))), self._first_sum + first * SUM_BYTES
-        wanted = array("I", sums.read(at, at + len(found) * SUM_BYTES).tobytes())
-        if found != wanted:
-            raise BadPage(first + int(np.not_equal(found, wanted).argmax()))
+        count, at = page_count(len(data)), self._first_sum + first * SUM_BYTES
+        require_sums(data, first, sums.read(at, at + count * SUM_BYTES).tobytes())
         if self.marks is not None:
-            self._mark(self.marks, self.first_mark + first, len(found))
+            self._mark(self.marks, self.first_mark + first, count)
 
     def _mark(self, marks: MarkBytes, first: int, count: int) -> None:
         marks[first : first + count] = b"\1" * count
@@ -86,10 +74,13 @@ class Residency:
     def open(self, shard: Shard, marks: tuple[MarkBytes | None, int]) -> OpenShard:
         return OpenShard(self.folder.open(shard), self._sums_of(shard), marks)
 
-    def _sums_of(self, shard: Shard) -> tuple[ShardFile | None, int]:
+    def sums_entry(self, shard: Shard) -> PageSums | None:
         if self._entries is None:
             self._entries = by_checksum(self.page_sums)
-        if (entry := self._entries.get(shard.sha256)) is None:
+        return self._entries.get(shard.sha256)
+
+    def _sums_of(self, shard: Shard) -> tuple[ShardFile | None, int]:
+        if (entry := self.sums_entry(shard)) is None:
             return None, 0
         with about_sums():
             first = first_sum(self.folder.root, entry, shard)

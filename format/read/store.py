@@ -11,12 +11,16 @@ import numpy as np
 
 from ..dtypes import Array, DType, Ints
 from ..errors import StrPath, UsageError, raise_first, require_bool, suggest
+from ..remote.folder import RemoteFolder
+from ..remote.services import StorageOptions
 from ..spec.manifest import Manifest, Part, Shards, read_manifest
 from ..spec.rules import check_manifest, locate
+from ..urls import as_path
 from .column import Column
 from .field import Field
 from .files import IO, Folder
-from .residency import Residency
+from .remote import fetch_attachments, remote_folder
+from .remote_column import column_maker
 
 
 class Store:
@@ -25,29 +29,42 @@ class Store:
     Where the dataset has page sums, each page is checked when it is first read, unless `check` is off.
     `io="pread"` maps nothing, for network file systems. There a shard that shrinks or vanishes is an error, not a
     signal. A pickled Store keeps its manifest, so it never sees a dataset that was written over its own.
+    `path` may be a URL, whose service `storage_options` set up. Its shards are kept in the folder `cache`, if there is
+    one, up to `cache_size` bytes.
     """
 
-    def __init__(self, path: StrPath, *, io: IO = "mmap", check: bool = True) -> None:
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        io: IO = "mmap",
+        check: bool = True,
+        storage_options: StorageOptions | None = None,
+        cache: StrPath | None = None,
+        cache_size: float | None = None,
+    ) -> None:
         require_bool("check", check)
         if io not in get_args(IO):
             raise UsageError(f"There is no io={io!r}.{suggest(io, get_args(IO))}")
-        manifest = read_manifest(Path(path))
-        raise_first(check_manifest(Path(path), manifest))
-        self.__setstate__((Path(path).resolve(), manifest, io, check))
+        remote = remote_folder(path, storage_options, cache, cache_size)
+        manifest = remote.read_manifest() if remote else read_manifest(Path(path))
+        raise_first(check_manifest(as_path(path), manifest))
+        self.__setstate__((remote.root if remote else Path(path).resolve(), manifest, io, check, remote))
 
-    def __getstate__(self) -> tuple[Path, Manifest, IO, bool]:
-        return self.path, self.manifest, self.io, self.check
+    def __getstate__(self) -> tuple[Path, Manifest, IO, bool, RemoteFolder | None]:
+        return self.path, self.manifest, self.io, self.check, self.remote
 
-    def __setstate__(self, state: tuple[Path, Manifest, IO, bool]) -> None:
-        self.path, self.manifest, self.io, self.check = state
-        residency = Residency(Folder(self.path, self.io), self.manifest.page_sums if self.check else ())
+    def __setstate__(self, state: tuple[Path, Manifest, IO, bool, RemoteFolder | None]) -> None:
+        self.path, self.manifest, self.io, self.check, self.remote = state
+        page_sums = self.manifest.page_sums if self.check else ()
+        new_column = column_maker(self.remote or Folder(self.path, self.io), self.manifest, page_sums)
         seen: dict[tuple[DType, Shards], list[Column]] = {}
 
         def column(dtype: DType, shards: Shards) -> Column:
             """Fields that list the same files share one Column. Hashing whole lists would slow the opening."""
             alike = seen.setdefault((dtype, shards[:1]), [])
             if not alike or alike[-1].shards != shards:
-                alike.append(Column(residency, dtype, shards))
+                alike.append(new_column(dtype, shards))
             return alike[-1]
 
         self.fields = {entry.name: Field(self.path, entry, len(self), column) for entry in self.manifest.fields}
@@ -74,7 +91,9 @@ class Store:
 
     @property
     def attachments(self) -> dict[str, Path]:
-        """Where each attached file is, by name."""
+        """Where each attached file is, by name. Those of a URL are fetched into a temporary folder."""
+        if self.remote:
+            return fetch_attachments(self.remote, self.manifest.attachments)
         return {file.name: Path(locate(self.path, file.path)) for file in self.manifest.attachments}
 
     @functools.cached_property

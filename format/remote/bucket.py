@@ -44,7 +44,7 @@ class Bucket:
     @contextmanager
     def calling(self, path: str, action: str) -> Iterator[Any]:
         """Lends the obstore store, whose paths are relative to `url`, and words its errors as "can't `action`"."""
-        self._refuse_fork()
+        self.refuse_fork()
         store = self._store = self._store or self._connect()
         try:
             yield store
@@ -56,7 +56,7 @@ class Bucket:
     def read(self, path: str, start: int = 0, stop: int | None = None) -> Reply:
         """A whole file, or else a range that isn't empty."""
         options = {} if stop is None else {"range": (start, stop)}
-        return self.get(path, options, _reply)
+        return self.get(path, options, reply_of)
 
     def get(self, path: str, options: dict[str, Any], receive: Callable[[Any], T]) -> T:
         """Hands obstore's GetResult to `receive`, and starts again if the body fails.
@@ -87,7 +87,7 @@ class Bucket:
             cause = without_secrets(str(error).partition("\n")[0].rstrip("."), self._secrets())
             raise UsageError(f"can't set up a client: {cause}. Check the URL and storage_options.", self.url) from None
 
-    def _refuse_fork(self) -> None:
+    def refuse_fork(self) -> None:
         if not _first_caller:
             _first_caller.append(os.getpid())
         if _first_caller[0] != os.getpid():
@@ -99,7 +99,7 @@ class Bucket:
         return secrets_in(self._given[1]) + secrets_in(self._settings.options)
 
 
-def _reply(result: Any) -> Reply:
+def reply_of(result: Any) -> Reply:
     meta = result.meta
     return Reply(memoryview(result.bytes()), meta["size"], meta["e_tag"])
 

@@ -28,6 +28,10 @@ class NoRanges(RemoteError):
     """The server sends whole files, whatever part is asked for."""
 
 
+class Garbled(RemoteError):
+    """Two reads of the same bytes disagree."""
+
+
 def failure(error: Exception, url: Path, action: str, secrets: list[str]) -> RemoteError:
     kind, cause = type(error).__name__, without_secrets(_cause(error), secrets)
     if isinstance(error, FileNotFoundError):

@@ -5,7 +5,7 @@ import math
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
@@ -43,26 +43,38 @@ def open_listed(root: Path, entry: Shard | Attachment) -> Iterator[FileIO]:
         try:
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
-            found = "is missing. The copy is incomplete, or the dataset was overwritten after it was opened."
-            raise Violation("file-present", path, found) from None
+            raise missing_file(path) from None
         if not stat.S_ISREG(status.st_mode):
             raise Violation("file-present", path, "is not a regular file.")
-        if status.st_size != entry.size:
-            found = f"has {status.st_size:,} bytes, but the manifest says {entry.size:,}. Copy it again."
-            raise Violation("file-size", path, found)
+        require_size(path, status.st_size, entry)
         with FileIO(path) as file:
             yield file
 
 
+def missing_file(path: str) -> Violation:
+    found = "is missing. The copy is incomplete, or the dataset was overwritten after it was opened."
+    return Violation("file-present", path, found)
+
+
+def require_size(path: str, size: int, entry: Shard | Attachment) -> None:
+    if size != entry.size:
+        raise Violation("file-size", path, f"has {size:,} bytes, but the manifest says {entry.size:,}. Copy it again.")
+
+
 def data_start(file: FileIO, shard: Shard) -> int:
     """Check an open shard's header against the manifest, and return the position of its data."""
-    path, length = str(file.name), int.from_bytes(file.read(8), "little")
+    return checked_start(str(file.name), file.read, shard)
+
+
+def checked_start(path: str, read: Callable[[int], bytes], shard: Shard) -> int:
+    """The same for a shard whose next bytes `read` gives."""
+    length = int.from_bytes(read(8), "little")
     start = 8 + length
     if length > MAX_HEADER_BYTES or start > shard.size:
         found = f"declares a header of {length:,} bytes in a file of {shard.size:,}; the limit is {MAX_HEADER_BYTES:,}."
         raise Violation("shard-header", path, found)
     try:
-        tensors = _parse(text := file.read(length))
+        tensors = _parse(text := read(length))
     except JSON_ERRORS as error:
         found = f"has no valid safetensors header: {error}. It is {text.rstrip(b' ')!r:.200}."
         raise Violation("shard-header", path, found) from None

@@ -150,6 +150,10 @@ def read_manifest(root: Path, *, strict: bool = False) -> Manifest:
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_MANIFEST_BYTES:
             raise Violation("manifest-file", path, f"is not a regular file of at most {MAX_MANIFEST_BYTES:,} bytes.")
         text = path.read_bytes()
+    return parse_manifest(path, text, strict)
+
+
+def parse_manifest(path: Path, text: bytes, strict: bool = False) -> Manifest:
     if strict:
         return _parse_strictly(path, text)
     with suppress(*JSON_ERRORS):

@@ -5,7 +5,7 @@ import os
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from io import FileIO
+from io import RawIOBase
 from pathlib import Path
 
 from zlib_ng.zlib_ng import crc32
@@ -20,6 +20,13 @@ SUMS_REMEDY = "This concerns the page sums alone: `shardset upgrade` makes them 
 _BLOCK = 64 * PAGE
 
 
+class BadPage(Exception):
+    """A page does not have its sum. The column knows what that means to a user."""
+
+    def __init__(self, page: int) -> None:
+        self.page = page
+
+
 def page_count(size: int) -> int:
     """The pages of a file of `size` bytes. The last may be short."""
     return -(-size // PAGE)
@@ -29,7 +36,14 @@ def cut_pages(data: memoryview) -> list[memoryview]:
     return [data[start : start + PAGE] for start in range(0, len(data), PAGE)]
 
 
-def digest(file: FileIO) -> tuple[str, "array[int]"]:
+def require_sums(data: memoryview, first: int, sums: bytes) -> None:
+    """That some pages of a file, from page `first` on, have these sums."""
+    found, wanted = array("I", map(crc32, cut_pages(data))), array("I", sums)
+    if found != wanted:
+        raise BadPage(first + next(page for page, crc in enumerate(found) if crc != wanted[page]))
+
+
+def digest(file: RawIOBase) -> tuple[str, "array[int]"]:
     """A file's SHA-256 and its page sums. One pass makes both, so they are of the same bytes."""
     size, sha256, sums = file.seek(0, os.SEEK_END), hashlib.sha256(), array("I")
     block = memoryview(bytearray(min(_BLOCK, PAGE * (1 + size // PAGE))))
@@ -43,7 +57,7 @@ def digest(file: FileIO) -> tuple[str, "array[int]"]:
     return sha256.hexdigest(), sums
 
 
-def read_into(file: FileIO, buffer: memoryview) -> int:
+def read_into(file: RawIOBase, buffer: memoryview) -> int:
     """Fill a buffer, unless the file ends first. Returns the number of bytes."""
     filled = 0
     while filled < len(buffer) and (count := file.readinto(buffer[filled:])):

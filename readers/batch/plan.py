@@ -11,10 +11,12 @@ import torch
 from ...format.dtypes import Array
 from ..gather import kernel
 from ..gather.calling import Gather, Job, address_of
+from ..gather.holdings import Fetched, fetch_now
 from ..ragged import spread
 from .buffers import Allocate, pooled
 from .casts import converted
-from .layout import Bounds, lay_out
+from .footprint import Footprint
+from .layout import Bounds, Placement, lay_out
 from .spans import Output, Spans, no_pad_error
 
 Tensors = dict[str, Any]  # one batch, by key
@@ -30,6 +32,7 @@ class Plan:
         scattered: bool,
     ) -> None:
         self._gather, self._scattered, self.spans, self._batches = gather, scattered, spans, Bounds(bounds)
+        self._outputs = outputs
         self._keys = [(key, output, lay_out(output, spans[key], self._batches)) for key, output in outputs.items()]
         for key, output, placement in self._keys:
             is_unpaddable = output.pad is None and output.form == "array"
@@ -44,11 +47,29 @@ class Plan:
         """The bytes of a batch in which every key is at its largest."""
         return sum([max(map(math.prod, p.shapes)) * out.row_size * out.gathered.itemsize for _, out, p in self._keys])
 
-    def fill(self, first: int = 0, stop: int = 1, allocate: Allocate = pooled, shared: bool = False) -> list[Tensors]:
-        """Batches `first` to `stop`. With `shared`, a second thread helps with a single large one."""
+    def footprint(self) -> Footprint:
+        """What each batch needs from a bucket."""
+        return Footprint(self._gather.absent(), self._outputs, self.spans, self._batches.bounds)
+
+    def fill(
+        self,
+        first: int = 0,
+        stop: int = 1,
+        allocate: Allocate = pooled,
+        shared: bool = False,
+        fetched: Fetched | None = None,
+    ) -> list[Tensors]:
+        """Batches `first` to `stop`. With `shared`, a second thread helps with a single large one.
+
+        What they need from a bucket is fetched now, unless it was `fetched` ahead.
+        """
+        keys = self._keys
+        if self._gather.remote and self._gather.absent():
+            fetched = fetch_now(self.footprint().ranges(first, stop)) if fetched is None else fetched
+            keys = [(key, out, _in_memory(out, placement, first, stop, fetched)) for key, out, placement in keys]
         batches: list[Tensors] = [{} for _ in range(first, stop)]
         jobs = []
-        for key, output, (table, firsts, shapes) in self._keys:
+        for key, output, (table, firsts, shapes) in keys:
             spans, dtype, row = (address_of(table), table.shape[1]), output.gathered, output.row
             elements = output.row_size, dtype.itemsize, 0 if output.is_cast else output.pad_bits, 0
             for number, batch in enumerate(batches, first):
@@ -56,8 +77,8 @@ class Plan:
                 rows = math.prod(shapes[number])
                 jobs.append((*spans, firsts[number], firsts[number + 1], tensor.data_ptr(), 0, rows, *elements))
         if shared:
-            places = [placement.table[3] for *_, placement in self._keys]
-            self._gather.run_shared(jobs, places, self._scattered, memory=(self, batches))
+            places = [placement.table[3] for *_, placement in keys]
+            self._gather.run_shared(jobs, places, self._scattered, memory=(self, batches, keys, fetched))
         else:
             self._gather.run(jobs, self._scattered)
         for column, (key, output, _) in enumerate(self._keys):
@@ -86,6 +107,14 @@ class Plan:
         if spans.absent is None:
             return values
         return [output.pad if absent else v for v, absent in zip(values, spans.absent[samples].tolist(), strict=True)]
+
+
+def _in_memory(output: Output, placement: Placement, first: int, stop: int, fetched: Fetched) -> Placement:
+    """For batches `first` to `stop` alone, with spans that lead to what was fetched."""
+    table, firsts, shapes = placement
+    table = table[:, firsts[first] : firsts[stop]].copy()
+    fetched.redirect(table[0], table[1] * output.row_size, (table[1] + table[2]) * output.row_size)
+    return Placement(table, [each - firsts[first] for each in firsts], shapes)
 
 
 def cumulative(lengths: Array) -> torch.Tensor:

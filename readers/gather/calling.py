@@ -11,6 +11,7 @@ from ...format import ShardsetError, system
 from ...format.dtypes import Array, Ints
 from ...format.read.column import Column
 from ...format.read.files import unreadable
+from ...format.read.remote_column import RemoteColumn
 from ..threads import Work
 from . import kernel
 from .checking import DAMAGED
@@ -33,11 +34,16 @@ class Gather:
 
     def __init__(self, columns: Iterable[Column]) -> None:
         self.columns = list(dict.fromkeys(columns))
+        self.remote = [column for column in self.columns if isinstance(column, RemoteColumn)]
         self._quiet_calls = self._quiet_spans = self._from_disk = 0
         self._warming = False
         self._size: int | None = None
         for column in self.columns:
             column.make_marks()
+
+    def absent(self) -> list[RemoteColumn]:
+        """The columns that have to be fetched, at least in part."""
+        return [column for column in self.remote if not column.all_open]
 
     def run(self, jobs: Sequence[Job], scattered: bool = True, only: Column | None = None) -> None:
         """Spans that are not `scattered` are left to the kernel's read-ahead. `only` may be a column of another's."""
@@ -76,6 +82,10 @@ class Gather:
     def take(self, column: Column, positions: Ints, width: int) -> Array:
         """`width` elements at each position, as an array [positions, width]. This is how the index is read."""
         count = len(positions)
+        if not column.all_open and isinstance(column, RemoteColumn):
+            column.keep(positions, positions + width)
+            if not column.are_open(positions, positions + width).all():
+                return column.take(positions, width)
         column.prepare(positions, width, 1)
         out = np.empty((count, width), column.dtype)
         spans = span_table(column.address, positions, width, np.arange(0, count * width, width))
@@ -97,6 +107,11 @@ class Gather:
             self._warming = warming
             for column in self.columns:
                 column.set_warming(warming)
+
+
+def load_kernel() -> None:
+    """The first call takes a while, which is best spent before waiting for something else."""
+    kernel.gather(np.zeros((0, kernel.JOB_SIZE), np.int64), system.file_calls(), False)
 
 
 def _error(columns: Sequence[Column], failure: int, table: int, element: int) -> ShardsetError:

@@ -11,19 +11,23 @@ import torch
 
 from ...format import UsageError
 from ..batch.plan import Plan
+from ..gather.holdings import Fetched
 from ..kinds.mix import Mix
 from ..options import flag, function_or_none, whole_number
 from ..reader import Reader, require_stock
 from ..sampling.epoch import AUGMENT
+from ..sampling.lanes import Visits
 from ..sampling.position import Cursor
 from ..sampling.ranks import own_cpus
 from ..sampling.schedule import Steps
 from . import lightning
+from .ahead import Ahead
 from .callers import is_called_for
 from .device import Transfer
 from .limits import BatchSize
 from .prefetch import prefetched
 from .sampling import Sampling
+from .waste import Waste
 
 Group = tuple[list[Any], Any, list[Cursor], list[bool]]
 
@@ -64,7 +68,10 @@ class Loader(Sampling):
         require_stock(reader, "Loader")
         if "num_workers" in options:
             raise UsageError("A Loader has no worker processes. Leave num_workers out, or set threads=.")
+        if given := sorted(options.keys() & {"cache", "cache_size", "storage_options"}):
+            raise UsageError(f"{given[0]}= goes with the URL: give it to the reader, or to its Store.")
         super().__init__(reader, batch_size, **options)
+        self._waste = Waste(self.order, self._orders.lane_count)
         self.threads = None if threads is None else whole_number("threads", threads, 0)
         self.prefetch = None if prefetch is None else whole_number("prefetch", prefetch)
         self.augment, self.transform = function_or_none("augment", augment), function_or_none("transform", transform)
@@ -101,7 +108,8 @@ class Loader(Sampling):
 
     def _produce(self, schedule: Iterator[Steps]) -> Generator[tuple[Any, Cursor, bool], None, None]:
         transfer = Transfer(self.device, self.pin_memory)
-        with closing(self._groups(self._plans(schedule, transfer))) as groups:
+        is_local = all(column.is_on_disk() for column in self.reader.gather.remote)
+        with closing((self._local if is_local else self._fetching)(self._plans(schedule), transfer)) as groups:
             for batches, event, cursors, fillers in groups:
                 batches.reverse()  # popping them leaves the loop with the only reference, so their buffers are reused
                 for cursor, filler in zip(cursors, fillers, strict=True):
@@ -109,15 +117,33 @@ class Loader(Sampling):
                         batches[-1:], event = transfer.send([self.transform(batches[-1])])
                     yield transfer.receive(batches.pop(), event), cursor, filler
 
-    def _groups(self, plans: Iterator[list[Callable[[], Group]]]) -> Generator[Group, None, None]:
+    def _local(self, plans: Iterator[tuple[Plan, Steps]], transfer: Transfer) -> Generator[Group, None, None]:
+        return self._groups((self._fills(plan, steps, transfer) for plan, steps in plans), helping=True)
+
+    def _fetching(self, plans: Iterator[tuple[Plan, Steps]], transfer: Transfer) -> Generator[Group, None, None]:
+        """The loop's thread doesn't help, as it would then wait for a later batch's bytes."""
+        ahead = Ahead(self.reader, self.order, self._visits, self._waste.of(self._schedule().world, len(self.reader)))
+        parts = ahead.groups(plans, self._group_size)
+        fills: Iterator[list[Callable[[], Group]]] = (
+            [functools.partial(self._fill, plan, steps, a, b, transfer, held)] for plan, steps, a, b, held in parts
+        )
+        with closing(self._groups(fills, helping=False)) as groups, closing(ahead):
+            for group in groups:  # noqa: UP028  (`yield from` would wait for the threads before it released them)
+                yield group
+
+    def _visits(self, steps: Steps) -> Visits:
+        number = int(steps.epoch.number)
+        return self._orders.lanes(self._course.rules(number).size, number).visits(steps.positions)
+
+    def _groups(self, plans: Iterator[list[Callable[[], Group]]], helping: bool) -> Generator[Group, None, None]:
         """`augment` never runs in the loop's thread, whose autocast and grad mode would reach only some batches."""
         threads = max(1, min(_MOST_THREADS, own_cpus() - 1)) if self.threads is None else self.threads
         if not threads and self.augment is None:
             return (fill() for fills in plans for fill in fills)
         depth = (self.prefetch or threads + 3) if threads else 0
-        return prefetched(plans, max(1, threads), depth, helping=self.augment is None)
+        return prefetched(plans, max(1, threads), depth, helping=helping and self.augment is None)
 
-    def _plans(self, schedule: Iterator[Steps], transfer: Transfer) -> Iterator[list[Callable[[], Group]]]:
+    def _plans(self, schedule: Iterator[Steps]) -> Iterator[tuple[Plan, Steps]]:
         # Blocks are meant for the kernel's read-ahead. An unshuffled order may still be scattered by its batching.
         scattered = (
             True
@@ -130,18 +156,24 @@ class Loader(Sampling):
                 steps, rest = rest.cut(most)
                 plan = self.reader.plan(steps.samples, steps.bounds.tolist(), steps.epoch, scattered)
                 most = max(1, _PLAN_SPANS * len(steps.cursors) // max(1, plan.span_count))
-                yield self._fills(plan, steps, transfer)
+                yield plan, steps
 
     def _fills(self, plan: Plan, steps: Steps, transfer: Transfer) -> list[Callable[[], Group]]:
         count = len(steps.cursors)
-        # Augmenting may be slow, and should keep every thread busy.
-        size = 1 if self.augment else max(1, min(count // 4, _GROUP_BATCHES, _GROUP_BYTES // max(1, plan.size())))
-        firsts = [*range(0, count, size), count]
+        firsts = [*range(0, count, self._group_size(plan, count)), count]
         return [functools.partial(self._fill, plan, steps, a, b, transfer) for a, b in itertools.pairwise(firsts)]
 
-    def _fill(self, plan: Plan, steps: Steps, first: int, stop: int, transfer: Transfer) -> Group:
+    def _group_size(self, plan: Plan, count: int) -> int:
+        # Augmenting may be slow, and should keep every thread busy.
+        return 1 if self.augment else max(1, min(count // 4, _GROUP_BATCHES, _GROUP_BYTES // max(1, plan.size())))
+
+    def _fill(
+        self, plan: Plan, steps: Steps, first: int, stop: int, transfer: Transfer, fetched: Fetched | None = None
+    ) -> Group:
         with transfer.context(), torch.inference_mode(False):  # the same tensors, whichever thread this is
-            batches = [self.reader.unwrap(batch) for batch in plan.fill(first, stop, transfer.allocate)]
+            batches = [
+                self.reader.unwrap(batch) for batch in plan.fill(first, stop, transfer.allocate, fetched=fetched)
+            ]
             if self.augment is not None:
                 seeds = (int(steps.epoch.keys(AUGMENT, start)[0]) for start in steps.starts[first:stop])
                 generators = (torch.Generator().manual_seed(seed) for seed in seeds)

@@ -20,7 +20,7 @@ class Orders:
     """The order of each epoch."""
 
     def __init__(self, seed: int, block_size: int, lanes: int) -> None:
-        self.seed, self.block_size, self._lanes = seed, block_size, lanes
+        self.seed, self.block_size, self.lane_count = seed, block_size, lanes
         self._generator_at: tuple[int, int, torch.Tensor] | None = None  # for a size, at an epoch
 
     def of(self, name: str, size: int, epoch: int) -> Order:
@@ -36,12 +36,12 @@ class Orders:
         return lambda positions: permute(positions, size, keys)
 
     def lanes(self, size: int, epoch: int) -> Lanes:
-        return Lanes(size, self._lanes, self.block_size, Epoch(self.seed, epoch))
+        return Lanes(size, self.lane_count, self.block_size, Epoch(self.seed, epoch))
 
     def describe(self, name: str) -> str:
         """With whatever else decides that order."""
         blocks = f"blocks of {self.block_size}"
-        return {"blocks": blocks, "lanes": f"{self._lanes} lanes, in {blocks}"}.get(name, name)
+        return {"blocks": blocks, "lanes": f"{self.lane_count} lanes, in {blocks}"}.get(name, name)
 
     def _blocks(self, positions: Ints, size: int, epoch: Epoch) -> Ints:
         """Shuffle blocks of neighbouring samples, then shuffle the samples within each few blocks."""

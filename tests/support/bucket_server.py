@@ -4,6 +4,7 @@ It reads for every scheme, writes as S3 does, and checks no signature.
 """
 
 import base64
+import random
 import re
 import sys
 import threading
@@ -36,6 +37,7 @@ class BucketServer(ThreadingHTTPServer):
         self.root, self.endpoint = Path(root), f"http://127.0.0.1:{self.server_port}"
         self.requests, self.sent, self.fault, self.tags = [], 0, lambda request: None, True
         self.lock, self.closing, self.parts = threading.Lock(), threading.Event(), {}
+        self.random = random.Random(0)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
@@ -157,7 +159,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        middle = len(body) // 2
+        middle = len(body) // 2 if self.fault == "cut" else self.server.random.randrange(max(1, len(body)))
         if self.fault == "cut":
             body, self.close_connection = body[:middle], True
         if self.fault == "corrupt" and body:
@@ -182,3 +184,11 @@ def listing(bucket, prefix):
         if key.startswith(prefix)
     ]
     return f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()
+
+
+def flaky(seed, share=0.3):
+    """A `fault` for that share of all requests."""
+    rng = random.Random(seed)
+    return lambda request: (
+        rng.choice([503, 429, "stall", "cut", "corrupt", "corrupt"]) if rng.random() < share else None
+    )
