@@ -10,7 +10,7 @@ from .epoch import BLOCKS, WITHIN_BLOCKS, Epoch
 from .lanes import Lanes
 from .shuffle import permute
 
-ORDERS = ("shuffle", "sequential", "blocks", "lanes", "randperm")
+ORDERS = ("shuffle", "sequential", "blocks", "randperm", "lanes")
 Order = Callable[[Ints], Ints]
 
 _OPEN_BLOCKS = 64
