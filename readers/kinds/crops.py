@@ -91,6 +91,7 @@ class Crops(StoreReader):
         all_fit = leader.is_sequence and leader.field.min_length >= self._first_frame + self.length + self.trim[1]
         if len(selection) and (self._rates.slack or (self.short == "skip" and not all_fit)):
             kept = np.concatenate([self._kept(items).astype(item_dtype(self.store)) for items in selection.chunks()])
+            # Saved states know a table by its fingerprint, so one that 0.1.0 made stays, even if it holds every item.
             self.selection = selection if self._rates.slack and len(kept) == len(selection) else Selection(kept)
         self.skipped = len(selection) - len(self.selection)
 

@@ -34,13 +34,11 @@ class Rows(StreamReader):
     def _locate(self, samples: Any, epoch: Epoch) -> dict[Key, Spans]:
         located: dict[Key, Spans] = {}
         for stream, views in self._streams:
-            if self._with_origins and not located and isinstance(stream, ItemStream):
-                places, rows = stream.runs.locate(samples)
-                located |= origin_spans(Spans(rows, 1), *stream.origins(places, rows))
-            else:
-                rows = stream.runs.numbers(samples)
+            runs, rows = stream.runs.locate(samples) if self._with_origins else (0, stream.runs.numbers(samples))
             for view in views:
                 located[view.key] = Spans(rows, 1)
+        if self._with_origins and isinstance(stream, ItemStream):
+            located |= origin_spans(Spans(rows, 1), *stream.origins(runs, rows))
         return located
 
     def sample(self, number: int, epoch: Epoch) -> Any:

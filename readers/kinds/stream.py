@@ -2,12 +2,11 @@
 
 import bisect
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ...format import Field, Store
-from ...format.dtypes import Ints
 from ...format.errors import StrPath
 from ...format.read.field import Take
 from ..batch.spans import Spans
@@ -28,13 +27,14 @@ class Stream:
     def __init__(self, view: View, selection: Selection, take: Take) -> None:
         self._view, self._field, self._selection, self._take = view, view.field, selection, take
         self.runs = self._find_runs()
+        self._is_one_run = len(self.runs.starts) == 1
 
-    def spans(self, starts: Any, counts: Sizes, length: int) -> Spans:
-        """Pieces of the stream, each at the start of a sample of `length` rows."""
-        if len(self.runs.starts) == 1:
-            return Spans(self.runs.numbers(starts), counts, (length,))
+    def spans(self, starts: Any, counts: Sizes, length: int) -> tuple[Spans, Sizes]:
+        """Pieces of the stream, each at the start of a sample of `length` rows; and the run that each span is in."""
+        if self._is_one_run:
+            return Spans(self.runs.numbers(starts), counts, (length,)), 0
         cut = self.runs.cut(starts, counts)
-        return Spans(cut.start, cut.length, (length,), cut.owner, cut.offset)
+        return Spans(cut.start, cut.length, (length,), cut.owner, cut.offset), cut.run
 
     def by_item(self, spans: Spans, samples: int) -> Spans:
         """The same rows, cut again wherever an item ends."""
@@ -75,34 +75,24 @@ class Stream:
         return Runs(np.concatenate(starts), np.concatenate(counts))
 
 
-class ItemSpans(NamedTuple):
-    """Spans that each lie in one item, with that item's place in the selection."""
-
-    spans: Spans
-    places: Ints
-
-
 class ItemStream(Stream):
     """Each selected item, less its trimmed rows, is a run of its own. That takes a table, but no search on disk."""
 
     def __init__(self, view: View, selection: Selection, take: Take, trim: tuple[int, int]) -> None:
         self._trim = trim
         super().__init__(view, selection, take)
-
-    def item_spans(self, starts: Any, counts: Sizes, length: int) -> ItemSpans:
-        cut = self.runs.cut(starts, counts)
-        return ItemSpans(Spans(cut.start, cut.length, (length,), cut.owner, cut.offset), cut.run)
+        self._is_one_run = False  # so that its spans always say whose they are
 
     def by_item(self, spans: Spans, samples: int) -> Spans:
         return spans
 
-    def origins(self, places: Any, rows: Any) -> tuple[Any, Any]:
-        """For some of the field's rows, in the items at these places: the store's item, and the row within it."""
-        return self._selection.items(places), rows - self.runs.starts[places] + self._trim[0]
+    def origins(self, runs: Any, rows: Any) -> tuple[Any, Any]:
+        """For some of the field's rows, in these runs: the store's item, and the row within it."""
+        return self._selection.items(runs), rows - self.runs.starts[runs] + self._trim[0]
 
-    def rows_left(self, places: Ints, rows: Any) -> Any:
+    def rows_left(self, runs: Any, rows: Any) -> Any:
         """How many rows each of those items has from there on."""
-        return self.runs.firsts[places + 1] - self.runs.firsts[places] - (rows - self.runs.starts[places])
+        return self.runs.firsts[runs + 1] - self.runs.firsts[runs] - (rows - self.runs.starts[runs])
 
     def _find_runs(self) -> Runs:
         starts, counts = np.empty(len(self._selection), np.int64), np.empty(len(self._selection), np.int64)

@@ -15,7 +15,7 @@ from ..sampling.epoch import Epoch
 from ..store_reader import require_documents
 from .origins import origin_spans
 from .segments import SEGMENT_KEYS, segment_spans, sequence_outputs, shifted, unwanted_fields
-from .stream import ItemStream, Stream, StreamReader
+from .stream import ItemStream, StreamReader
 
 
 class Windows(StreamReader):
@@ -77,7 +77,11 @@ class Windows(StreamReader):
         if self.tail == "pad":
             counts = least(self.length, self._stream.runs.size - self.shift - starts)
         for stream, views in self._streams:
-            inputs, targets = self._inputs_and_targets(stream, starts, counts, located)
+            inputs, runs = stream.spans(starts, counts, self.length)
+            if self.isolate and isinstance(stream, ItemStream):
+                targets = shifted(inputs, self.shift, stream.rows_left(runs, inputs.start))
+            else:
+                targets = stream.spans(starts + self.shift, counts, self.length)[0] if self.shift else inputs
             for view in views:
                 located[view.key], located[view.next_key] = inputs, targets
         if self.tail == "pad" and self.step < self.length:
@@ -85,23 +89,11 @@ class Windows(StreamReader):
             for name in self.fields:
                 located[Key(name, ".next", ".mask")] = fresh
                 located[Key(name, ".next", ".length")] = fresh.length(0, np.size(samples))
+        if self._with_origins and isinstance(stream, ItemStream):
+            located |= origin_spans(inputs, *stream.origins(runs, inputs.start))
         if self._segmented:
             located |= segment_spans(stream.by_item(inputs, np.size(samples)), np.size(samples), self.length)
         return located
-
-    def _inputs_and_targets(
-        self, stream: Stream, starts: Any, counts: Sizes, located: dict[Key, Spans]
-    ) -> tuple[Spans, Spans]:
-        """The first stream also adds the rows' origins to what is `located`."""
-        if not isinstance(stream, ItemStream):
-            inputs = stream.spans(starts, counts, self.length)
-        else:
-            inputs, places = stream.item_spans(starts, counts, self.length)
-            if self._with_origins and not located:
-                located |= origin_spans(inputs, *stream.origins(places, inputs.start))
-            if self.isolate:
-                return inputs, shifted(inputs, self.shift, stream.rows_left(places, inputs.start))
-        return inputs, stream.spans(starts + self.shift, counts, self.length) if self.shift else inputs
 
 
 def _marks_after(targets: Spans, scored: Sizes) -> Spans:
