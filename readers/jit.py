@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,9 +24,11 @@ _sources: dict[str, str] = {}  # a digest of each file that has compiled code
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Any error here, such as a full quota or a file cut short, only means compiling without the cache."""
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first set up its whole compiler, in a quarter of a second. Cached code needs only the runtime."""
         try:
-            return super().load_overload(*arguments)
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:
             with suppress(Exception):
                 self.flush()  # so that the new code can be saved

@@ -13,6 +13,7 @@ from ..format import Field, ShardsetError, Store, UsageError
 from ..format.dtypes import Ints
 from ..format.errors import StrPath
 from ..format.read.origin import is_unsplit
+from ..format.read.remote_column import RemoteColumn
 from ..format.remote.services import StorageOptions
 from .batch.keys import INT64, Key, resolve
 from .batch.single import read_one
@@ -87,6 +88,9 @@ class StoreReader(Reader):
         read = self.fields.values()
         self.gather = Gather(field.values for field in read)
         self.take = Gather(c for f in read for c in (f.offsets, f.shapes, f.presence) if c is not None).take
+        for offsets in {field.offsets for field in read}:
+            if isinstance(offsets, RemoteColumn):
+                offsets.ask_for_ends()
         self._sources = [
             (name, out, None if key.extra else self.fields[key.field].values) for name, (key, out) in resolved.items()
         ]

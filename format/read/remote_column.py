@@ -61,6 +61,12 @@ class RemoteColumn(Column):
     def prepare(self, starts: Ints, counts: Ints | int, row: int) -> None:
         """Planning fetches nothing: `keep` and `request` do, when their batches come near."""
 
+    def ask_for_ends(self) -> None:
+        """Of offsets, whose first and last are checked before any other is used."""
+        if self.remote.cache is None:
+            for element in (0, len(self) - 1):
+                self._remembered(*next(self._cut(element, element + 1, LARGEST)))
+
     def is_on_disk(self) -> bool:
         return self.all_open or self._residency.is_on_disk(shard for shard in self.shards if shard.count)
 

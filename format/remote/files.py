@@ -48,7 +48,7 @@ class RemoteFile:
         self._tags: dict[None, str | None] = {}
 
     def request(self, start: int, stop: int) -> Fetch:
-        return Fetch(start, stop, self._folder.submit(functools.partial(self._get, start, stop)))
+        return Fetch(start, stop, self._folder.submit(functools.partial(self._get, start, stop), stop - start))
 
     def read(self, start: int, stop: int) -> Array:
         """Bytes that no sum vouches for, but that came alike twice."""
@@ -151,7 +151,8 @@ class RemoteShard(RemoteFile):
             header.result()
         start, stop = start // PAGE * PAGE, min(page_count(stop) * PAGE, self.entry.size)
         sums = None if self.sums is None else self.sums.remembered(*self._sums_under(start, stop))
-        return Fetch(start, stop, self._folder.submit(functools.partial(self._checked, start, stop, header, sums)))
+        fetch = functools.partial(self._checked, start, stop, header, sums)
+        return Fetch(start, stop, self._folder.submit(fetch, stop - start))
 
     def remembered(self, start: int, stop: int) -> Callable[[], Array]:
         """Ask for some bytes that may well be wanted again, and give the function that waits for them."""

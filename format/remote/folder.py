@@ -33,8 +33,8 @@ class RemoteFolder:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"remembered": OrderedDict()}
 
-    def submit(self, call: Callable[[], T]) -> Pending[T]:
-        return REQUESTS.submit(self.bucket, call)
+    def submit(self, call: Callable[[], T], size: int = 0) -> Pending[T]:
+        return REQUESTS.submit(self.bucket, call, size)
 
     def persist(self, call: Callable[[], T], repeats: int = REPEATS) -> T:
         """Bytes can go wrong on their way, so they are fetched again before they count as damaged."""

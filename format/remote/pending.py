@@ -5,6 +5,7 @@ stuck. A request that nobody refers to any more is never made.
 """
 
 import _thread
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -63,33 +64,43 @@ class Pending(Generic[T]):
 
 
 class ThreadTeam:
-    """Calls begin in the order given, so one may wait for an earlier one. Threads are started as they are needed."""
+    """Calls begin in the order given, so one may wait for an earlier one.
 
-    def __init__(self, size: int) -> None:
-        self._vacancies = size
-        self._queue: SimpleQueue[weakref.ref[Pending[Any]]] = SimpleQueue()
-        self._idle: deque[None] = deque()
+    Calls that fetch more than `budget` bytes together would only delay the first of them, and each takes memory.
+    """
 
-    def submit(self, bucket: Bucket, call: Callable[[], T]) -> Pending[T]:
+    def __init__(self, threads: int, budget: int = 0) -> None:
+        self._vacancies, self._budget, self._under_way = threads, budget, 0
+        self._queue: SimpleQueue[tuple[weakref.ref[Pending[Any]], int]] = SimpleQueue()
+        self._turn, self._room = threading.Lock(), threading.Condition()  # for the team's own threads alone
+
+    def submit(self, bucket: Bucket, call: Callable[[], T], size: int = 0) -> Pending[T]:
         bucket.refuse_fork()
         pending = Pending(bucket, call)
-        try:
-            self._idle.pop()
-        except IndexError:
-            if self._vacancies > 0:
-                _thread.start_new_thread(self._serve, ())
-                self._vacancies -= 1
-        self._queue.put(weakref.ref(pending))
+        self._queue.put((weakref.ref(pending), size))
+        while self._vacancies > 0:
+            _thread.start_new_thread(self._serve, ())
+            self._vacancies -= 1
         return pending
 
     def _serve(self) -> None:
         while True:
-            if pending := self._queue.get()():
+            reference, size = self._next()
+            if pending := reference():
                 pending.run()
             del pending
-            if self._vacancies > 0:
-                self._idle.append(None)
+            with self._room:
+                self._under_way -= size
+                self._room.notify()
+
+    def _next(self) -> tuple["weakref.ref[Pending[Any]]", int]:
+        with self._turn:
+            reference, size = self._queue.get()
+            with self._room:
+                self._room.wait_for(lambda: not size or self._under_way + size <= max(size, self._budget))
+                self._under_way += size
+        return reference, size
 
 
-REQUESTS = ThreadTeam(128)
+REQUESTS = ThreadTeam(128, budget=40 * 2**20)
 DOWNLOADS = ThreadTeam(4)  # of whole files, each of which is many requests

@@ -37,7 +37,7 @@ class Sampling:
 
     batch_size: samples in each rank's batch; with `max_rows` a cap; a mapping or function of parts implies `by_part`.
     order: "shuffle", "sequential" (or `shuffle=False`), "blocks" (of `block_size` samples), "randperm",
-        or "lanes": that many `lanes` each read blocks, by default of about 1 MiB, which suits object storage.
+        or "lanes": that many `lanes` each read blocks, by default of about 512 KiB, which suits object storage.
     max_rows: a budget of padded rows by field. Samples of like length then share a batch.
     by_part: keep each batch inside one part.
     weights: a number for each of the store's items, by which an epoch of `samples` draws them. For Items and Crops.

@@ -13,7 +13,7 @@ from .epoch import BLOCKS, WITHIN_BLOCKS, Epoch
 from .shuffle import permute
 
 LANES = 192  # which 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64 and 96 ranks divide
-_BLOCK_BYTES = 2**20
+_BLOCK_BYTES = 2**19  # a rank that has all lanes holds a block of each in memory
 
 
 def block_size_for(samples: int, size: int, lanes: int) -> int:

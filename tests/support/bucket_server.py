@@ -154,11 +154,14 @@ class Handler(BaseHTTPRequestHandler):
         done = f"<CompleteMultipartUploadResult><ETag>{tag_of(file)}</ETag></CompleteMultipartUploadResult>"
         return 200, done.encode() if "uploadId" in request.query else b"", {"ETag": tag_of(file)}
 
-    def reply(self, status, body=b"", headers=None):
+    def send_head(self, status, length, headers):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+        for name, value in {"Content-Length": length, **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
+
+    def reply(self, status, body=b"", headers=None):
+        self.send_head(status, len(body), headers)
         middle = len(body) // 2 if self.fault == "cut" else self.server.random.randrange(max(1, len(body)))
         if self.fault == "cut":
             body, self.close_connection = body[:middle], True
