@@ -17,7 +17,7 @@ from ..format import ShardsetError, Store, UsageError, Violation
 from ..format.errors import StrPath
 from ..format.spec.manifest import MANIFEST
 from ..format.write.shards import SHARD_SIZE
-from ..format.write.writer import plain_metadata
+from ..format.write.values import plain_metadata
 from .checks.files import FilePart, compare_files
 from .checks.streams import compare_streams
 from .checks.values import OtherNumber

@@ -19,7 +19,7 @@ FORBIDDEN = {
 }
 # Inside each package, from the top down. A module may import only from its own room and from later lines.
 LAYERS = {
-    "format": ["conformance", "check", "write", "read", "spec", "system", "dtypes", "errors"],
+    "format": ["conformance", "check change", "write", "read", "spec", "system", "dtypes", "errors"],
     "converters": [
         "conversion verification",
         "steps",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ..dtypes import CODES, DTYPES, Array, Ints
@@ -14,7 +15,7 @@ from ..read.store import Store
 from ..spec.manifest import Attachment, FieldEntry, Manifest, Part, Shape, Shards, row_shape
 from .shards import SHARD_SIZE, ColumnWriter
 from .staging import Stage
-from .sums import with_sums
+from .sums import sums_for
 from .value_types import ValueType
 
 
@@ -61,12 +62,12 @@ def described(
     sources: Sequence[Store] = (),
 ) -> Manifest:
     """Write the index and the page sums, and return the manifest to commit. Linked shards are from `sources`."""
-    fields = tuple(_settle(stage, draft) for draft in drafts)
+    fields = tuple(settle(stage, draft) for draft in drafts)
     manifest = Manifest("shardset", 1, items, fields, tuple(parts), tuple(attachments), dict(metadata))
-    return with_sums(stage, manifest, sources)
+    return msgspec.structs.replace(manifest, page_sums=sums_for(stage, manifest.shards(), sources))
 
 
-def _settle(stage: Stage, draft: Draft) -> FieldEntry:
+def settle(stage: Stage, draft: Draft) -> FieldEntry:
     shape, longest_axis, gaps = _survey(draft)
     leading = len(shape) - len(row_shape(shape))
 

@@ -6,11 +6,12 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import system
 from ..errors import ShardsetError, StrPath, Violation, os_errors, raise_first, require_bool
@@ -21,6 +22,9 @@ from .locking import lock
 from .sum_log import SumLog
 
 WORK = ".shardset-work"
+RETIRED = ".shardset-retired"
+FOLDERS = ("shards", "index", "attachments")
+_AnyStage = TypeVar("_AnyStage", bound="Stage")
 
 
 def check_destination(path: StrPath, overwrite: bool) -> None:
@@ -54,11 +58,28 @@ def stored_name(folder: str, label: str, sha256: str, suffix: str) -> str:
     return f"{folder}/{stem}{suffix if re.fullmatch(r'[.][A-Za-z0-9]{1,16}', suffix) else ''}"
 
 
+def read_retired(root: Path) -> list[str]:
+    """The files that changes in place have left for older readers. The dataset may list some of them again."""
+    with suppress(FileNotFoundError):
+        return (root / RETIRED).read_text("ascii", "replace").splitlines()
+    return []
+
+
+def delete(root: Path, paths: Iterable[str]) -> None:
+    """Delete some of a dataset's files, and those of its folders that are then empty."""
+    for path in paths:
+        with suppress(Violation, FileNotFoundError, IsADirectoryError):
+            os.unlink(locate(root, path))
+    for folder in FOLDERS:
+        with suppress(OSError):
+            (root / folder).rmdir()
+
+
 class Stage:
     """The right to write one dataset. Until `commit`, whatever was at `root` is untouched."""
 
     def __init__(self, root: StrPath, overwrite: bool) -> None:
-        self.root = Path(root).absolute()
+        self.root, self._overwrite = Path(root).absolute(), overwrite
         self._files = self.root / WORK / "files"
         self._journal = self.root / WORK / "journal.json"
         self._numbers = itertools.count()
@@ -66,11 +87,11 @@ class Stage:
         self._pid = os.getpid()
         self._writeback: Future[None] | None = None
         with ExitStack() as stack, os_errors(self.root, "write there"):
-            check_destination(root, overwrite)
+            self._check_place()
             self._made_root = not self.root.exists()
             stack.callback(self._remove_empty_root)
             stack.enter_context(lock(self.root / WORK))
-            check_destination(root, overwrite)  # another job may have committed before we got the lock
+            self._take_place()
             self._sweep()
             stack.callback(self._tidy)
             self._files.mkdir()
@@ -80,7 +101,7 @@ class Stage:
             stack.callback(self.background.shutdown, cancel_futures=True)
             self._cleanup = stack.pop_all()
 
-    def __enter__(self) -> "Stage":
+    def __enter__(self: _AnyStage) -> _AnyStage:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -137,8 +158,21 @@ class Stage:
         raise_first(check_manifest(self.root, manifest))
         text, old = encode_manifest(document or manifest, self.root), self._listed()
         paths = [path for path in manifest.files() if path not in old or self._staged(path).exists()]
+        self._install(text, paths, outdated=[*old, *read_retired(self.root)])
+        (self.root / RETIRED).unlink(missing_ok=True)
+
+    def _check_place(self) -> None:
+        check_destination(self.root, self._overwrite)
+
+    def _take_place(self) -> None:
+        """Called under the lock, before which another job may have committed."""
+        self._check_place()
+
+    def _install(self, text: bytes, paths: Sequence[str], outdated: Iterable[str] = ()) -> None:
+        """Move staged files into place, and then the manifest. Outdated files go when the stage closes."""
+        new = [path for path in paths if not os.path.lexists(self.root / path)]
         # Whichever side of the rename a crash falls on, the journal tells the next job which files are left over.
-        self._replace(self._journal, json.dumps([*old, *paths]).encode())
+        self._replace(self._journal, json.dumps([*outdated, *new]).encode())
         folders = {self.root / PurePosixPath(path).parent for path in paths}
         for folder in folders:
             folder.mkdir(exist_ok=True)
@@ -164,12 +198,7 @@ class Stage:
     def _sweep(self) -> None:
         """Delete the journal's files that the dataset does not list, and the staging area."""
         if self._journal.exists():
-            for path in set(json.loads(self._journal.read_bytes())) - self._listed():
-                with suppress(Violation, FileNotFoundError, IsADirectoryError):
-                    os.unlink(locate(self.root, path))
-            for folder in ("shards", "index", "attachments"):
-                with suppress(OSError):
-                    (self.root / folder).rmdir()
+            delete(self.root, set(json.loads(self._journal.read_bytes())) - self._listed())
             self._journal.unlink()
         shutil.rmtree(self._files, ignore_errors=True)
 

@@ -11,7 +11,7 @@ from ..dtypes import DTYPES
 from ..errors import Violation
 from ..read.store import Store
 from ..spec.header import data_start, encode_header, open_listed
-from ..spec.manifest import Attachment, Manifest, PageSums, Shard
+from ..spec.manifest import Attachment, PageSums, Shard
 from ..spec.pages import about_sums, digest, first_sum, page_count
 from .shards import SUFFIX
 from .staging import Stage, stored_name
@@ -21,15 +21,15 @@ _HEADER_BYTES = 128
 _MAX_THREADS = 8
 
 
-def with_sums(stage: Stage, manifest: Manifest, sources: Sequence[Store]) -> Manifest:
+def sums_for(stage: Stage, listed: Iterable[Shard], sources: Sequence[Store]) -> tuple[PageSums, ...]:
     """Each shard was sealed by the stage, or is from one of `sources`. It is read only if that has no sums for it."""
-    shards = {shard.sha256: shard for shard in manifest.shards()}
+    shards = {shard.sha256: shard for shard in listed}
     lacking = {sha256: shard for sha256, shard in shards.items() if sha256 not in stage.sums}
     carried = [entry for source in sources for entry in _carry(stage, source, lacking)]
     homes = {shard.sha256: (source.path, shard) for source in sources for shard in source.manifest.shards()}
     sum_files(stage, [homes[sha256] for sha256 in lacking])
     written = write_sums(stage, (shard for sha256, shard in shards.items() if sha256 in stage.sums))
-    return msgspec.structs.replace(manifest, page_sums=(*carried, *written))
+    return *carried, *written
 
 
 def sum_files(

@@ -4,7 +4,7 @@ A key on a shard, a part or an attachment goes where that goes. One on a field o
 it, and so holds only if every source that contributes has it, with one value.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ from ..read.store import Store
 from ..spec.manifest import MANIFEST, Attachment, FieldEntry, Manifest, Part, Shard
 
 JsonObject = dict[str, Any]
+Homes = Mapping[str, tuple[Store, str]]  # for a field, the dataset that it comes from and its name there
 
 
 def with_unknown_keys(manifest: Manifest, stores: Sequence[Store], same_parts: bool) -> JsonObject:
@@ -33,6 +34,24 @@ def with_unknown_keys(manifest: Manifest, stores: Sequence[Store], same_parts: b
         for part, old in zip(merged.get("parts", []), old_parts, strict=True):
             part |= _unknown(old, Part)
     return merged
+
+
+def with_own_keys(manifest: Manifest, homes: Homes, base: Store) -> JsonObject:
+    """The same for a dataset that carries on from `base`."""
+    result: JsonObject = msgspec.json.decode(msgspec.json.encode(manifest))
+    documents = {store: _document(store) for store in {base, *(store for store, _ in homes.values())}}
+    fields = {(store, field["name"]): field for store, document in documents.items() for field in document["fields"]}
+    result |= _unknown(documents[base], Manifest)
+    for field in (field for field in result["fields"] if field["name"] in homes):
+        old = fields[homes[field["name"]]]
+        field |= _unknown(old, FieldEntry)
+        for role in ("values", "offsets", "shapes", "presence"):
+            _follow(field.get(role) or [], old.get(role) or [], Shard)
+    attached = [file for document in documents.values() for file in document.get("attachments", [])]
+    _follow(result.get("attachments", []), attached, Attachment)
+    for part, old in zip(result.get("parts", []), documents[base].get("parts", []), strict=False):
+        part |= _unknown(old, Part)
+    return result
 
 
 def _document(store: Store) -> JsonObject:

@@ -139,3 +139,9 @@ def _exact(entries: Any, floats: Array) -> Array:
         if isinstance(given, int) and given != stored:
             raise ShardsetError(f"no one dtype holds {given} and the other numbers of the list exactly.")
     return floats
+
+
+def plain_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A checked copy, as it will read back."""
+    result: dict[str, Any] = json.loads(encode_json(dict(metadata or {})))
+    return result

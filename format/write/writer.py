@@ -17,7 +17,7 @@ from .recorder import SMALL_BYTES, VALUE_OVERHEAD, FieldRecorder
 from .shards import SHARD_SIZE
 from .staging import Stage
 from .value_types import ValueType, unify
-from .values import elements_of, encode_json, strings_of
+from .values import elements_of, encode_json, plain_metadata, strings_of
 
 _BUFFER_BYTES = 2**22
 _ITEM_OVERHEAD = 16  # even an empty item takes room in the records of the fields that it lacks
@@ -269,12 +269,6 @@ class Writer:
         except BaseException:
             self.abort()
             raise
-
-
-def plain_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    """A checked copy, as it will read back."""
-    result: dict[str, Any] = json.loads(encode_json(dict(metadata or {})))
-    return result
 
 
 def _declaration(spec: Any) -> tuple[Kind, DType]:

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import msgspec
 
-from ..errors import ShardsetError, StrPath, Violation, os_errors
+from ..errors import StrPath, Violation, os_errors
 from ..read.store import Store
 from ..spec.header import data_start, open_listed
 from ..spec.manifest import MANIFEST, Attachment, Manifest, PageSums, Shard
 from ..spec.pages import by_checksum, digest, first_sum
-from .staging import Stage
-from .sums import sum_files, write_sums
+from ..write.revision import require_own_folder
+from ..write.staging import Stage
+from ..write.sums import sum_files, write_sums
 
 
 def upgrade(path: StrPath, *, progress: Callable[[int, int], object] = lambda done, total: None) -> int:
@@ -20,7 +21,7 @@ def upgrade(path: StrPath, *, progress: Callable[[int, int], object] = lambda do
     Each is first checked against its SHA-256; if one fails, nothing changes. `progress` is told how many bytes are
     done, and of how many.
     """
-    _require_own_folder(Store(path))
+    require_own_folder(Store(path).path)
     with Stage(path, overwrite=True) as stage, os_errors(path, "upgrade it"):
         manifest = Store(path).manifest  # as it is under the lock
         shards = {shard.sha256: shard for shard in manifest.shards()}
@@ -32,16 +33,6 @@ def upgrade(path: StrPath, *, progress: Callable[[int, int], object] = lambda do
             sum_files(stage, [(stage.root, file) for file in files], progress)
             _commit(stage, msgspec.structs.replace(manifest, page_sums=(*kept, *write_sums(stage, lacking))))
         return len(lacking)
-
-
-def _require_own_folder(store: Store) -> None:
-    """In a download cache, the shards may be links only for as long as the manifest is one."""
-    if (store.path / MANIFEST).is_symlink():
-        raise ShardsetError(
-            f"its {MANIFEST} is a link, as in a download cache, so it can't be changed in place. "
-            "`shardset merge DEST -o NEW` makes a dataset with page sums from it.",
-            store.path,
-        )
 
 
 def _is_sound(root: Path, entry: PageSums, shards: dict[str, Shard]) -> bool:

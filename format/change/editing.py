@@ -1,0 +1,113 @@
+"""Changes a dataset's fields and metadata in place. No value is rewritten."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from ..errors import ShardsetError, StrPath, UsageError, os_errors
+from ..read.field import SCAN_ITEMS, Field
+from ..read.store import Store
+from ..spec.manifest import MAX_FIELDS, FieldEntry
+from ..write import index
+from ..write.linking import link_field, link_values
+from ..write.revision import Revision
+from ..write.stretches import Stretch, stacked
+from ..write.unknown_keys import Homes
+from ..write.values import encode_json, plain_metadata
+
+_RECORD = "conversion"
+
+
+def edit(
+    path: StrPath,
+    *,
+    fields: Iterable[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
+    """Keep only some `fields`, `rename` some of those, and set keys of the `metadata`; a value of None removes one.
+
+    Open readers keep their data, since the files of dropped fields stay until `clean`.
+    """
+    with Revision(path) as revision:
+        store = revision.store
+        homes = {new: (store, old) for old, new in _new_names(store, fields, rename or {}).items()}
+        entries = [msgspec.structs.replace(store.fields[old].entry, name=new) for new, (_, old) in homes.items()]
+        _commit(revision, entries, homes, [], metadata or {})
+
+
+def add_fields_of(revision: Revision, other: Store, *, start: int = 0, replace: bool = False) -> None:
+    """Commit the fields of `other`, whose items are those of the revised dataset from `start` on.
+
+    A field that the dataset has already is an error, unless it is to be replaced or those items all lack it.
+    """
+    store = revision.store
+    if start < 0 or start + len(other) != len(store):
+        raise ShardsetError(f"has {len(store) - start:,} items to add fields to, not {len(other):,}.", store.path)
+    entries = {name: field.entry for name, field in store.fields.items()}
+    homes = {name: (store, name) for name in entries}
+    with os_errors(store.path, "change the dataset"):
+        for name, field in other.fields.items():
+            if name in entries and not (replace and start == 0) and first_lacking(store.fields[name]) > start:
+                raise UsageError(f"has the field {name!r} already. Choose another name, or replace it.", store.path)
+            entries[name] = _completed(revision, field, start) if start else link_field(revision, name, field)
+            homes[name] = homes[name] if start and name in homes else (other, name)
+    _commit(revision, list(entries.values()), homes, [other], {})
+
+
+def first_lacking(field: Field) -> int:
+    """The item from which on a field is absent, as it is from those that were appended without it."""
+    if field.presence is None:
+        return field.items
+    for stop in range(field.items, 0, -SCAN_ITEMS):
+        start = max(0, stop - SCAN_ITEMS)
+        if len(present := field.presence.read(start, stop).nonzero()[0]):
+            return start + int(present[-1]) + 1
+    return 0
+
+
+def check_names(names: Iterable[str], path: StrPath) -> None:
+    """Refuse names that one dataset's fields can't have."""
+    counts = Counter(iter(names))
+    for name, count in counts.items():
+        if not isinstance(name, str) or not name or not encode_json(name):
+            raise UsageError(f"a field's name is text, and not empty, so it can't be {name!r}.", path)
+        if count > 1:
+            raise UsageError(f"{count} fields would be called {name!r}. Give them different names.", path)
+    if len(counts) > MAX_FIELDS:
+        raise ShardsetError(f"would have {len(counts):,} fields; the limit is {MAX_FIELDS:,}.", path)
+
+
+def _new_names(store: Store, fields: Iterable[str] | None, rename: Mapping[str, str]) -> dict[str, str]:
+    kept = [fields] if isinstance(fields, str) else list(store.fields if fields is None else fields)
+    for name in (*kept, *rename):
+        if store.field(name).name not in kept:
+            raise UsageError(f"{name!r} is renamed, but is not among the fields to keep.", store.path)
+    if store.fields and not kept:
+        raise UsageError("fields= names the fields to keep, and an empty list would drop them all.", store.path)
+    names = {name: rename.get(name, name) for name in store.fields if name in kept}
+    check_names(names.values(), store.path)
+    return names
+
+
+def _completed(revision: Revision, rest: Field, start: int) -> FieldEntry:
+    """The field of that name as the dataset has it up to `start`, and then `rest`."""
+    old = revision.store.fields.get(rest.name)
+    values = (*(old.entry.values if old else ()), *link_values(revision, rest.name, [rest]))
+    return index.settle(revision, stacked(rest.name, [Stretch.of(old, start), Stretch.of(rest, rest.items)], values))
+
+
+def _commit(
+    revision: Revision, entries: list[FieldEntry], homes: Homes, sources: list[Store], changes: Mapping[str, Any]
+) -> None:
+    old = revision.store.manifest
+    check_names(homes, revision.root)
+    if _RECORD in old.metadata and changes.get(_RECORD, old.metadata[_RECORD]) != old.metadata[_RECORD]:
+        raise UsageError(f"its metadata {_RECORD!r} is the record that `verify` needs, so it stays.", revision.root)
+    changes = plain_metadata(changes)
+    metadata = {key: value for key, value in (old.metadata | changes).items() if changes.get(key, True) is not None}
+    joined = tuple(key for key in old.joined_metadata if key not in changes)
+    manifest = msgspec.structs.replace(old, fields=tuple(entries), metadata=metadata, joined_metadata=joined)
+    revision.revise(manifest, sources, homes)
