@@ -70,7 +70,7 @@ def first_lacking(field: Field) -> int:
 
 def check_names(names: Iterable[str], path: StrPath) -> None:
     """Refuse names that one dataset's fields can't have."""
-    counts = Counter(iter(names))
+    counts = Counter(list(names))
     for name, count in counts.items():
         if not isinstance(name, str) or not name or not encode_json(name):
             raise UsageError(f"a field's name is text, and not empty, so it can't be {name!r}.", path)

@@ -1,9 +1,9 @@
-"""Settles each field's shape and writes the offsets index. Writer, merge and resplit all end here."""
+"""Settles each field's shape and writes the offsets index. Whatever writes a field ends here."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -32,6 +32,20 @@ class Draft:
     values: Shards
     records: Callable[[], Iterable[Ints]]
     fallback: Shape
+
+
+class Outline(NamedTuple):
+    """What decides which index a field needs. `least` and `most` are lengths, and `gaps` says that an item lacks it."""
+
+    shape: Shape
+    least: int
+    most: int
+    longest_axis: int
+    gaps: bool
+
+    def roles(self) -> list[str]:
+        needs = {"offsets": self.least < self.most, "shapes": None in self.shape[1:], "presence": self.gaps}
+        return [role for role, is_needed in needs.items() if is_needed]
 
 
 def repeated(record: Sequence[int] | Ints, count: int) -> Ints:
@@ -68,45 +82,64 @@ def described(
 
 
 def settle(stage: Stage, draft: Draft) -> FieldEntry:
+    outline = outline_of(draft)
+    return entry_of(draft, outline, {role: write_table(stage, role, draft, outline) for role in outline.roles()})
+
+
+def outline_of(draft: Draft, known: Shape | None = None) -> Outline:
+    """The shape also covers one that is `known` from other items."""
     shape, longest_axis, gaps = _survey(draft)
-    leading = len(shape) - len(row_shape(shape))
-
-    def lengths(records: Ints) -> Ints:
-        result: Ints = records[:, 0]
-        for axis in range(leading):
-            result = result * records[:, 1 + axis]
-        return result
-
-    def offsets() -> Iterator[Ints]:
-        ends = np.zeros(1, np.int64)
-        yield ends
-        for records in _bounded(draft):
-            ends = ends[-1] + np.cumsum(lengths(records))
-            yield ends
-
-    def table(role: str, code: str, chunks: Iterable[Array], greatest: int = 0) -> Shards:
-        # A file is named by its content, so fields with the same lengths come to share their offsets.
-        column = ColumnWriter(stage, "index", role, SHARD_SIZE, greatest)
-        for chunk in chunks:
-            column.write(chunk, DTYPES[code])
-        return column.finish()
-
-    ranges = [(int(x.min()), int(x.max())) for x in (lengths(distinct(r)) for r in draft.records() if len(r))]
+    if known is not None:
+        shape = tuple(a if a == b else None for a, b in zip(shape, known, strict=True))
+    ranges = [(int(x.min()), int(x.max())) for x in (_lengths(distinct(r), shape) for r in draft.records() if len(r))]
     least, most = min((low for low, _ in ranges), default=0), max((high for _, high in ranges), default=0)
-    rows = sum(shard.count for shard in draft.values) // max(1, math.prod(row_shape(shape)))
-    dims, flags = (r[:, 1:] for r in _bounded(draft)), (r[:, 0] != 0 for r in _bounded(draft))
+    return Outline(shape, least, most, longest_axis, gaps)
+
+
+def write_table(stage: Stage, role: str, draft: Draft, outline: Outline, after_row: int | None = None) -> Shards:
+    """One column of the index. With `after_row` it continues one whose items end there."""
+    chunks: Iterable[Array]
+    if role == "offsets":
+        rows = sum(shard.count for shard in draft.values) // max(1, math.prod(row_shape(outline.shape)))
+        chunks, code, greatest = _offsets(draft, outline.shape, after_row), "I64", rows
+    elif role == "shapes":
+        chunks, code, greatest = (records[:, 1:] for records in _bounded(draft)), "I64", outline.longest_axis
+    else:
+        chunks, code, greatest = (records[:, 0] != 0 for records in _bounded(draft)), "BOOL", 0
+    # A file is named by its content, so fields with the same lengths come to share their offsets.
+    column = ColumnWriter(stage, "index", role, SHARD_SIZE, greatest)
+    for chunk in chunks:
+        column.write(chunk, DTYPES[code])
+    return column.finish()
+
+
+def entry_of(draft: Draft, outline: Outline, tables: Mapping[str, Shards]) -> FieldEntry:
     return FieldEntry(
         name=draft.name,
         kind=draft.type.kind,
         dtype=CODES[draft.type.dtype],
-        shape=shape,
-        min_length=least,
-        max_length=most,
+        shape=outline.shape,
+        min_length=outline.least,
+        max_length=outline.most,
         values=draft.values,
-        offsets=table("offsets", "I64", offsets(), rows) if least < most else None,
-        shapes=table("shapes", "I64", dims, longest_axis) if None in shape[1:] else None,
-        presence=table("presence", "BOOL", flags) if gaps else None,
+        **tables,
     )
+
+
+def _lengths(records: Ints, shape: Shape) -> Ints:
+    result: Ints = records[:, 0]
+    for axis in range(len(shape) - len(row_shape(shape))):
+        result = result * records[:, 1 + axis]
+    return result
+
+
+def _offsets(draft: Draft, shape: Shape, after_row: int | None) -> Iterator[Ints]:
+    ends = np.array([after_row or 0], np.int64)
+    if after_row is None:
+        yield ends
+    for records in _bounded(draft):
+        ends = ends[-1] + np.cumsum(_lengths(records, shape))
+        yield ends
 
 
 def _survey(draft: Draft) -> tuple[Shape, int, bool]:

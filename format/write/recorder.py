@@ -22,16 +22,16 @@ _NUMBERS = (int, float, np.number)
 
 
 class FieldRecorder:
-    """Except for `offer`, takes values that the Writer has already checked against `type`."""
+    """Except for `offer`, takes values that the Writer has already checked against `type`. Items count from `first`."""
 
-    def __init__(self, stage: Stage, name: str, type: ValueType, shard_size: int) -> None:
+    def __init__(self, stage: Stage, name: str, type: ValueType, shard_size: int, first: int = 0) -> None:
         self.name, self.type = name, type
         self._column = ColumnWriter(stage, "shards", name, shard_size)
         self._row: tuple[int, ...] | None = None
         self._hinted_row: tuple[int, ...] = ()  # from an `extend` of no items, in case none ever come
         self._log = stage.scratch()
         self._runs: list[Ints | int] = []  # a repeated record, or how many records come next in the log file
-        self._logged = 0
+        self._logged = first
         self._numbers: list[int] = []
         self._shapes: list[tuple[int, ...]] = []
         self._buffer: list[bytes] = []

@@ -30,13 +30,18 @@ class Revision(Stage):
         homes = {name: (self.store, name) for name in self.store.fields} if homes is None else homes
         with os_errors(self.root, "change the dataset"):
             # Carrying unknown keys takes many times as long as showing that there are none.
-            is_plain = self._is_as_written() and all(home is self.store for home, _ in homes.values())
+            old_text, is_own = (
+                (self.root / MANIFEST).read_bytes(),
+                all(home is self.store for home, _ in homes.values()),
+            )
+            is_plain = is_own and old_text == encode_manifest(self.store.manifest, self.root)
             if not is_plain:
                 require_current([self.store], self.root)
             manifest = msgspec.structs.replace(manifest, page_sums=self._page_sums(manifest, sources))
             raise_first(check_manifest(self.root, manifest))
             document = manifest if is_plain else with_own_keys(manifest, homes, self.store)
-            self._commit_beside(manifest, encode_manifest(document, self.root))
+            if (text := encode_manifest(document, self.root)) != old_text:
+                self._commit_beside(manifest, text)
 
     def _check_place(self) -> None:
         if not (self.root / MANIFEST).exists():
@@ -45,9 +50,6 @@ class Revision(Stage):
 
     def _take_place(self) -> None:
         self.store = Store(self.root)
-
-    def _is_as_written(self) -> bool:
-        return (self.root / MANIFEST).read_bytes() == encode_manifest(self.store.manifest, self.root)
 
     def _page_sums(self, manifest: Manifest, sources: Sequence[Store]) -> tuple[PageSums, ...]:
         """Old shards that have none stay so: summing them would take time for the old data."""

@@ -15,35 +15,44 @@ from .value_types import ValueType, unify
 
 
 class Stretch(NamedTuple):
-    """A field's share of some items, with records as in a Draft. `type` is None where the field is unknown."""
+    """A field's share of some items, with records as in a Draft. `type` is None where the field is unknown.
+
+    A field that none of the items has was only declared. It is not `used`, and says nothing about other stretches.
+    """
 
     items: int
     type: ValueType | None = None
     shape: Shape = ()
     records: Callable[[], Iterable[Ints]] = tuple
+    used: bool = False
     root: Path | None = None
 
     @classmethod
     def of(cls, field: Field | None, items: int) -> "Stretch":
-        """The first items of a stored field."""
+        """The first items of a stored field, after which it has no values."""
         if field is None:
             return cls(items)
-        return cls(items, type_of(field), field.shape, lambda: _records(field, items), field.root)
+        used = field.max_length > 0 or _any_present(_records(field, items))
+        return cls(items, type_of(field), field.shape, lambda: _records(field, items), used, field.root)
 
-    def is_used(self) -> bool:
-        """A field that no item has was only declared, and says nothing about the other stretches."""
-        return any(distinct(records)[:, 0].any() for records in self.records())
+    @classmethod
+    def drafted(cls, draft: Draft | None, items: int) -> "Stretch":
+        if draft is None:
+            return cls(items)
+        return cls(items, draft.type, draft.fallback, draft.records, _any_present(draft.records()))
+
+    def records_of_rank(self, rank: int) -> Iterable[Ints]:
+        return self.records() if self.used else [repeated([0] * (1 + rank), self.items)]
 
 
 def stacked(name: str, stretches: Sequence[Stretch], values: Shards) -> Draft:
     """`values` are those of all stretches, of which at least one has a type."""
-    used = [stretch.is_used() for stretch in stretches]
-    models = [s for s, is_used in zip(stretches, used, strict=True) if is_used] or [s for s in stretches if s.type][:1]
+    models = [each for each in stretches if each.used] or [each for each in stretches if each.type][:1]
     joined = _common_type(name, models)
 
     def records() -> Iterator[Ints]:
-        for stretch, is_used in zip(stretches, used, strict=True):
-            yield from stretch.records() if is_used else [repeated([0] * (1 + joined.rank), stretch.items)]
+        for stretch in stretches:
+            yield from stretch.records_of_rank(joined.rank)
 
     return Draft(name, joined, values, records, models[0].shape)
 
@@ -60,6 +69,10 @@ def _common_type(name: str, stretches: Sequence[Stretch]) -> ValueType:
         except ShardsetError as error:
             raise BadValue(error.problem, root, field=name) from None
     return joined
+
+
+def _any_present(chunks: Iterable[Ints]) -> bool:
+    return any(distinct(records)[:, 0].any() for records in chunks)
 
 
 def _records(field: Field, stop: int) -> Iterator[Ints]:

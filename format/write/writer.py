@@ -1,4 +1,4 @@
-"""Writer: streams items into a new dataset, in bounded memory."""
+"""Writer: streams items into a dataset, in bounded memory."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -11,11 +11,15 @@ import numpy as np
 
 from ..dtypes import DTYPES, Array, DType, Ints, as_dtype, cast
 from ..errors import BadValue, ShardsetError, StrPath, UsageError, located, os_errors, suggest
-from ..spec.manifest import MAX_FIELDS, MAX_RANK, Attachment, Kind, Part
+from ..read.store import Store
+from ..spec.manifest import MANIFEST, MAX_FIELDS, MAX_RANK, Attachment, Kind, Part
 from . import index
+from .appending import Addition, append, check_attachment, check_mode
 from .recorder import SMALL_BYTES, VALUE_OVERHEAD, FieldRecorder
+from .revision import Revision
 from .shards import SHARD_SIZE
 from .staging import Stage
+from .stretches import Stretch, type_of
 from .value_types import ValueType, unify
 from .values import elements_of, encode_json, plain_metadata, strings_of
 
@@ -39,6 +43,7 @@ class Writer:
     The schema is learned from the values. `fields` declares some of it, as names mapped to a dtype or to "text",
     "bytes" or "json"; values are then cast to that dtype. `shard_size` caps the bytes of data in a shard.
     An item that is refused for its types leaves the Writer as it was, so the caller may skip it and go on.
+    With `append`, the items go after those that the dataset has, if there is one, and `len` counts them all.
     """
 
     def __init__(
@@ -49,7 +54,9 @@ class Writer:
         fields: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
         overwrite: bool = False,
+        append: bool = False,
     ) -> None:
+        check_mode(append, overwrite)
         if not isinstance(shard_size, int) or shard_size < 1:
             raise UsageError(f"shard_size is a number of bytes above 0, not {shard_size!r}.")
         self.path, self._shard_size = Path(path), shard_size
@@ -58,9 +65,12 @@ class Writer:
         self._fields: dict[str, FieldRecorder] = {}
         self._parts: list[Part] = []
         self._attachments: dict[str, Attachment] = {}
-        self._items = self._pending = 0
+        self._first = self._items = self._pending = 0
         self._open, self._committed = True, False
-        self._stage = Stage(path, overwrite)
+        self._stage = Revision(path) if append and (self.path / MANIFEST).exists() else Stage(path, overwrite)
+        if isinstance(self._stage, Revision):
+            with self._writing():
+                self._carry_on(self._stage.store)
 
     def __enter__(self) -> "Writer":
         return self
@@ -141,7 +151,10 @@ class Writer:
             raise UsageError(f"an attachment needs a name of its own, not {name!r}.", self.path)
         encode_json(name)
         with self._writing():
-            self._attachments[name] = self._stage.attach(source, name)
+            attachment = self._stage.attach(source, name)
+        if isinstance(self._stage, Revision):
+            check_attachment(self._stage.store, attachment)
+        self._attachments[name] = attachment
 
     def commit(self) -> None:
         """Write the index, and then the manifest, which makes the folder a dataset."""
@@ -152,11 +165,13 @@ class Writer:
             self._end_part()
             self._flush()
             drafts = [field.finish(self._items) for field in self._fields.values()]
-            metadata = plain_metadata(self.metadata)
-            manifest = index.described(
-                self._stage, self._items, drafts, self._parts, self._attachments.values(), metadata
-            )
-            self._stage.commit(manifest)
+            rest = self._parts, self._attachments.values(), plain_metadata(self.metadata)
+            if isinstance(self._stage, Revision):
+                count = self._items - self._first
+                fields = {draft.name: (Stretch.drafted(draft, count), draft.values) for draft in drafts}
+                append(self._stage, Addition(count, fields, *rest))
+            else:
+                self._stage.commit(index.described(self._stage, self._items, drafts, *rest))
         self._committed = True
         self.abort()
 
@@ -164,6 +179,14 @@ class Writer:
         """Drop whatever is not committed."""
         self._open = False
         self._stage.close()
+
+    def _carry_on(self, store: Store) -> None:
+        """The old fields' types hold from the start, so that a value that clashes is refused when it is added."""
+        self._first = self._items = len(store)
+        self.metadata = plain_metadata(store.metadata) | self.metadata
+        for name, field in store.fields.items():
+            if Stretch.of(field, len(store)).used:
+                self._retype(name, type_of(field))
 
     def _check(self, name: str, value: Any, lost_axes: int = 0) -> tuple[ValueType | None, Array]:
         """A value's elements, and the field's new type if they change it. This changes nothing."""
@@ -195,7 +218,7 @@ class Writer:
         if name not in self._fields:
             if len(self._fields) == MAX_FIELDS:
                 raise ShardsetError(f"{name!r} is one field more than the limit of {MAX_FIELDS:,}.", self.path)
-            self._fields[name] = FieldRecorder(self._stage, name, value_type, self._shard_size)
+            self._fields[name] = FieldRecorder(self._stage, name, value_type, self._shard_size, self._first)
         self._fields[name].type = value_type
         return self._fields[name]
 
