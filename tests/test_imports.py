@@ -21,7 +21,8 @@ FORBIDDEN = {
 LAYERS = {
     "format": ["conformance", "check", "write", "read", "spec", "system", "dtypes", "errors"],
     "converters": [
-        "conversion verification",
+        "conversion verification operations",
+        "mapping",
         "steps",
         "kinds",
         "items checks",

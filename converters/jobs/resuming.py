@@ -38,8 +38,8 @@ class Task(Protocol):
 class WorkFolder:
     """Besides results it holds marks: names by which a job remembers something for its second run."""
 
-    def __init__(self, dest: Path) -> None:
-        self.path = dest / ".shardset-convert"
+    def __init__(self, dest: Path, name: str = ".shardset-convert") -> None:
+        self.path = dest / name
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...format import ShardsetError
 from .workers import Workers
@@ -24,20 +24,31 @@ def run_calls(calls: Sequence[Call], workers: Workers, progress: Progress | None
     workers.run([call.run for call in calls], lambda number, _: meter.advance(calls[number].size))
 
 
-def run_checks(calls: Sequence[Call], workers: Workers, progress: Progress | None) -> None:
-    """Raises the earliest call's error, whichever worker was quickest."""
-    meter, outcomes, reported = _Meter(progress, 0, calls), dict[int, ShardsetError | None](), 0
+def run_in_order(
+    calls: Sequence[Call], done: Callable[[Any], None], workers: Workers, progress: Progress | None, before: int = 0
+) -> None:
+    """Hands the results to `done` in the calls' order, whichever worker was quickest."""
+    meter, waiting, handed = _Meter(progress, before, calls), dict[int, object](), 0
 
-    def done(number: int, outcome: ShardsetError | None) -> None:
-        nonlocal reported
-        outcomes[number] = outcome
+    def ended(number: int, result: object) -> None:
+        nonlocal handed
+        waiting[number] = result
         meter.advance(calls[number].size)
-        while reported in outcomes:
-            if error := outcomes.pop(reported):
-                raise error
-            reported += 1
+        while handed in waiting:
+            done(waiting.pop(handed))
+            handed += 1
 
-    workers.run([functools.partial(_outcome, call.run) for call in calls], done)
+    workers.run([call.run for call in calls], ended)
+
+
+def run_checks(calls: Sequence[Call], workers: Workers, progress: Progress | None) -> None:
+    """Raises the earliest call's error."""
+
+    def done(error: ShardsetError | None) -> None:
+        if error:
+            raise error
+
+    run_in_order([Call(call.size, functools.partial(_outcome, call.run)) for call in calls], done, workers, progress)
 
 
 def _outcome(run: Callable[[], object]) -> ShardsetError | None:

@@ -18,6 +18,7 @@ WORKER_BYTES = 512 << 20
 MOST_BY_DEFAULT = 32
 FEW_CORES = 4
 SHORT_COPY_BYTES = 8 << 30
+_THREAD_COUNTS = "OMP_NUM_THREADS", "RAYON_NUM_THREADS"
 T = TypeVar("T")
 
 
@@ -32,18 +33,23 @@ class Workers:
     def __post_init__(self) -> None:
         if sum(choice is not None for choice in (self.count, self.executor, self.scheduler)) > 1:
             raise UsageError("Give only one of workers, scheduler and executor.")
-        if self.count is not None and self.count < 1:
-            raise UsageError(f"--workers is a number above 0, not {self.count}.")
+        if self.count is not None and self.count < 0:
+            raise UsageError(f"--workers is a number of processes, or 0 to work in this one, not {self.count}.")
+
+    @property
+    def stay_here(self) -> bool:
+        """Whether calls are sure to run in this process, so that they need not be pickled."""
+        return self.count in (0, 1) or isinstance(self.executor, ThreadPoolExecutor)
 
     def for_copying(self, size: int) -> "Workers":
         """A short copy would be slowed by starting processes; a long one leaves them waiting for the disk."""
-        if self.count:
+        if self.count is not None:
             return self
         return replace(self, threads=True) if size < SHORT_COPY_BYTES else replace(self, per_core=2)
 
     def for_waiting(self) -> "Workers":
         """Where each call has a process of its own do most of the work, threads keep a few cores busy."""
-        return replace(self, threads=True) if not self.count and usable_cpus() <= FEW_CORES else self
+        return replace(self, threads=True) if self.count is None and usable_cpus() <= FEW_CORES else self
 
     def run(self, calls: Sequence[Callable[[], T]], done: Callable[[int, T], None]) -> None:
         """Calls `done` with each call's number and result as it ends. The first error stops the rest."""
@@ -55,7 +61,7 @@ class Workers:
             numbers = {executor.submit(call): number for number, call in enumerate(calls)}
             try:
                 for future in as_completed(numbers):
-                    done(numbers[future], future.result())
+                    done(numbers.pop(future), future.result())
             except BrokenExecutor:
                 raise ShardsetError(
                     "A worker died: it was killed, ran out of memory, or crashed on a damaged file. "
@@ -69,7 +75,8 @@ class Workers:
     def _executor(self, calls: int) -> Iterator[Executor | None]:
         room = cache_room()  # 0 where unknown
         fitting = max(1, room // WORKER_BYTES) if room else usable_cpus()
-        count = min(calls, self.count or min(self.per_core * usable_cpus(), fitting, MOST_BY_DEFAULT))
+        default = min(self.per_core * usable_cpus(), fitting, MOST_BY_DEFAULT)
+        count = min(calls, default if self.count is None else self.count)
         if self.scheduler is not None:
             with _cluster(self.scheduler) as executor:
                 yield executor
@@ -85,7 +92,9 @@ def _processes(count: int) -> Iterator[Executor]:
     # Unlike multiprocessing, loky never runs the caller's script again, and can send classes from a notebook.
     from loky import ProcessPoolExecutor
 
-    executor = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),))
+    # Otherwise a tokenizer or a model would start a thread for every core, in every worker.
+    shares = {name: str(max(1, usable_cpus() // count)) for name in _THREAD_COUNTS if name not in os.environ}
+    executor = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=shares)
     try:
         yield executor
     finally:

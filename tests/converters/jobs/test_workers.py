@@ -60,7 +60,7 @@ def test_a_script_without_a_main_guard_runs_once_and_never_imports_torch(old, ne
     assert (result.stdout, result.stderr, len(Store(new))) == ("False\n", "", 2)
 
 
-@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 2, "scheduler": "tcp://127.0.0.1:1"}])
+@pytest.mark.parametrize("options", [{"workers": -1}, {"workers": 2, "scheduler": "tcp://127.0.0.1:1"}])
 def test_bad_choices_of_workers(old, new, options):
     refused(old, new, "workers", UsageError, **options)
 
