@@ -34,7 +34,9 @@ _PRESETS = (
     (None, "sequence mask", "sft({}, max_len=1024)"),
     (None, "sequence", "seq({}, max_len=1024)"),
 )
-WorkersOption = Annotated[int | None, Option(metavar="N", help="Local processes. The default uses every core.")]
+WorkersOption = Annotated[
+    int | None, Option(metavar="N", help="Local processes, or 0 for none. The default uses every core.")
+]
 IgnoreOption = Annotated[list[str] | None, Option(metavar="GLOB", help="Set these files aside; they may be lost.")]
 SchedulerOption = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster that shares this file system.")

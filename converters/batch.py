@@ -7,6 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from ..format import ShardsetError
+
 Item = Mapping[str, Any]
 
 
@@ -34,3 +36,12 @@ def entries(values: Any, lengths: NDArray[Any] | None) -> Iterator[Any]:
 def dicts_of(batch: Batch) -> Iterator[dict[str, Any]]:
     columns = (entries(values, batch.lengths.get(name)) for name, values in batch.values.items())
     return (dict(zip(batch.values, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def common_count(counts: Mapping[str, int]) -> int:
+    """The number of items, on which the fields must agree."""
+    if len(set(counts.values())) > 1:
+        raise ShardsetError(
+            f"its values have different numbers of items: {counts}. Pick those that belong together with --fields."
+        )
+    return max(counts.values(), default=0)

@@ -8,17 +8,21 @@ from typing import Any
 
 from ..format import UsageError
 from ..format.errors import StrPath
+from ..format.spec.manifest import is_dataset
 from ..format.write.shards import SHARD_SIZE
 from .items.fellows import check_one_reading
 from .jobs.resuming import WorkFolder
 from .jobs.running import Progress
 from .jobs.workers import Workers
 from .kinds.built_in import candidates
+from .mapping.function import BATCH_SIZE, BatchFunction, UserFunction
+from .mapping.tasks import MappedTask, mapped_tasks
 from .options import Options
 from .report import Report
 from .scope import Scope, globs
 from .source import Source
 from .steps import allotting, discovery, grouping, planning
+from .steps.from_datasets import allot_datasets
 from .steps.record import Record
 from .steps.targets import Target, check_destinations, estimate, make
 from .steps.tasks import ConversionTask, fingerprint_of
@@ -31,6 +35,8 @@ def convert(
     dest: StrPath,
     *,
     kind: str | Source | None = None,
+    map: BatchFunction | None = None,
+    batch_size: int = BATCH_SIZE,
     select: str | None = None,
     ignore: str | Iterable[str] = (),
     attach: str | Iterable[str] = (),
@@ -55,6 +61,9 @@ def convert(
     stored; `split_after` cuts token streams into documents; `dtype` is the type of raw tokens. Tasks of about
     `task_size` source bytes run on `workers` local processes, the Dask `scheduler` at an address, or any `executor`;
     the result is the same on all. After an interruption, the same call does only what is left.
+
+    A source may also be a dataset. `map` takes up to `batch_size` items as a dict of lists, and returns one with any
+    number of items. Only what it returns is stored, and `fields`, `rename` and `cast` apply to that.
     """
     options = Options.of(fields, rename or {}, cast or {}, split_after, dtype)
     pool = Workers(workers, executor, scheduler)
@@ -63,32 +72,48 @@ def convert(
     roots, dest = discovery.absolute(sources), Path(dest).resolve()
     _check_outside(dest, roots)
     scope = Scope(roots, globs(ignore), globs(attach))
-    found = discovery.find(scope, candidates(kind, options), named=kind is not None or dtype is not None)
-    source, available = found.source, grouping.datasets_in(found, join_listed=select is None)
+    function = None if map is None else UserFunction(map, batch_size, pool)
+    if any(root.is_dir() and is_dataset(root) for root in roots):
+        allotment = allot_datasets(scope, function is not None, chooses=bool(kind or select or dtype))
+    else:
+        allotment = _allot_files(scope, kind, select, options.before_function() if function else options)
+    source, fingerprint = allotment.found.source, fingerprint_of(allotment.found)
+
+    def tasks(inputs: list[planning.Input]) -> list[ConversionTask]:
+        if function:
+            return mapped_tasks(
+                MappedTask(source, fingerprint, inputs, options, shard_size, function=function), task_size
+            )
+        groups = planning.tasks_of(source, inputs, task_size, shard_size)
+        return [ConversionTask(source, fingerprint, group, options, shard_size) for group in groups]
+
+    def target(inventory: planning.Inventory) -> Target:
+        path = dest if len(allotment.inventories) == 1 else (dest / inventory.name).resolve()
+        _check_outside(path, roots)
+        record = Record.of(allotment, inventory, path, options, select is not None, function.name if function else None)
+        return Target(path, inventory, tasks(inventory.inputs), record)
+
+    targets = [target(inventory) for inventory in allotment.inventories]
+    if function is None:
+        pool = planning.suited_workers(pool, source, allotment.inventories)
+        _check_options(options, [each for target in targets for each in target.inventory.inputs])
+    if dry_run or not WorkFolder(dest).path.exists():  # Otherwise the job checks, and clears what a killed one left.
+        check_destinations(dest, targets, overwrite)
+    summaries = [estimate(each) for each in targets] if dry_run else make(dest, targets, pool, overwrite, progress)
+    if allotment.skipped:
+        logger.warning("Not converted: %r", [str(path) for path in allotment.skipped])
+    return Report(source.kind, summaries, allotment.skipped, allotment.unselected, allotment.found.ignored)
+
+
+def _allot_files(scope: Scope, kind: str | Source | None, select: str | None, options: Options) -> allotting.Allotment:
+    found = discovery.find(scope, candidates(kind, options), named=kind is not None or options.dtype is not None)
+    available = grouping.datasets_in(found, join_listed=select is None)
     allotment = allotting.allot(found, available, grouping.selected(available, select))
     if kind is None:
         datasets = [[each.piece for each in inventory.inputs] for inventory in allotment.inventories]
         check_one_reading(datasets, listed=not scope.folders)
     allotment.check_attached()
-    fingerprint = fingerprint_of(found)
-
-    def target(inventory: planning.Inventory) -> Target:
-        path = dest if len(allotment.inventories) == 1 else (dest / inventory.name).resolve()
-        _check_outside(path, roots)
-        groups = planning.tasks_of(source, inventory.inputs, task_size, shard_size)
-        tasks = [ConversionTask(source, fingerprint, inputs, options, shard_size) for inputs in groups]
-        return Target(path, inventory, tasks, Record.of(allotment, inventory, path, options, select is not None))
-
-    targets = list(map(target, allotment.inventories))
-    inputs = [each for target in targets for each in target.inventory.inputs]
-    pool = planning.suited_workers(pool, source, allotment.inventories)
-    _check_options(options, inputs)
-    if dry_run or not WorkFolder(dest).path.exists():  # Otherwise the job checks, and clears what a killed one left.
-        check_destinations(dest, targets, overwrite)
-    summaries = list(map(estimate, targets)) if dry_run else make(dest, targets, pool, overwrite, progress)
-    if allotment.skipped:
-        logger.warning("Not converted: %r", list(map(str, allotment.skipped)))
-    return Report(source.kind, summaries, allotment.skipped, allotment.unselected, found.ignored)
+    return allotment
 
 
 def _check_outside(dest: Path, roots: Sequence[Path]) -> None:

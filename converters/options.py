@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from ..format import ShardsetError, UsageError
+from ..format import UsageError
 from ..format.dtypes import as_dtype
 from ..format.errors import suggest
-from .batch import Batch, Item
+from .batch import Batch, Item, common_count
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -46,6 +46,10 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
     def as_json(self) -> frozenset[str]:
         return frozenset(name for name, dtype in self.cast.items() if dtype == "json")
 
+    def before_function(self) -> "Options":
+        """How sources are read where a function comes between them and the options."""
+        return Options(cast=dict.fromkeys(sorted(self.as_json), "json"), dtype=self.dtype)
+
     def keeps(self, name: str) -> bool:
         return self.fields is None or name in self.fields or any(each in self.fields for each in parents_of(name))
 
@@ -71,11 +75,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         """The same for a batch, and its number of items."""
         counts = batch.counts()
         kept = {name: count for name, count in counts.items() if self.keeps(name)} or counts
-        if len(set(kept.values())) > 1:
-            raise ShardsetError(
-                f"its values have different numbers of items: {kept}. Pick those that belong together with --fields."
-            )
-        return Batch(self.apply(batch.values), self.apply(batch.lengths)), max(kept.values(), default=0)
+        return Batch(self.apply(batch.values), self.apply(batch.lengths)), common_count(kept)
 
     def check_names(self, found: Collection[str]) -> None:
         """Refuses an option about a field that the sources don't have."""

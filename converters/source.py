@@ -108,6 +108,10 @@ class Source(ABC):
         """What can be learned about the file quickly, before any work starts."""
         return Piece(path)
 
+    def finer(self, piece: Piece) -> Piece:
+        """The same file in more shares, for work that takes much longer than reading it."""
+        return piece
+
     def review(self, paths: Sequence[Path]) -> Iterable[str]:
         """Checks a dataset's files as a whole, unless the user listed them, and returns notes for the summary."""
         return ()
@@ -119,6 +123,10 @@ class Source(ABC):
     def items_between(self, piece: Piece, start: int, stop: int) -> int:
         """How many items lie in a range of the piece's file."""
         return 0 if piece.stream else stop - start
+
+    def first_item(self, piece: Piece) -> int:
+        """The number by which an error names the piece's first item."""
+        return self.items_between(piece, 0, piece.start)
 
 
 @contextmanager

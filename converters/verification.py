@@ -25,6 +25,7 @@ from .jobs.running import Call, Progress, run_checks
 from .jobs.workers import Workers
 from .kinds.arrays import Arrays
 from .kinds.built_in import NAMED, candidates
+from .kinds.datasets import Datasets
 from .names import by_number, some_of
 from .report import Report, Summary
 from .scope import Scope, globs
@@ -56,6 +57,8 @@ def verify(
     stores = [Store(path) for path in sorted(below, key=by_number) or [dest]]
     records = list(map(Record.read, stores))
     record = records[0]
+    for store, each in zip(stores, records, strict=True):
+        _check_is_a_copy(store, each)
     roots = _recorded_roots(stores[0], record) if sources is None else discovery.absolute(sources)
     source = _source(kind, record, dest)
     # A file that the dataset holds is compared even if it matches what is ignored now.
@@ -138,6 +141,19 @@ class Check:
             with reading(path):
                 if name not in stored or not filecmp.cmp(path, stored[name], shallow=False):
                     raise ShardsetError(f"its copy in {self.store.path} is missing or differs.")
+
+
+def _check_is_a_copy(store: Store, record: Record) -> None:
+    if record.map is not None:
+        raise ShardsetError(
+            f"holds what the function {record.map} made of its sources, and not their own values, so it can't be "
+            "verified. Keep the originals. `shardset validate` checks the dataset on its own.",
+            store.path,
+        )
+    if record.kind == Datasets.kind:
+        raise ShardsetError(
+            "was made from other datasets, and verify compares only with files. Keep those.", store.path
+        )
 
 
 def _recorded_roots(store: Store, record: Record) -> list[Path]:

@@ -17,8 +17,12 @@ import sysconfig
 import uuid
 from collections.abc import Iterator
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...format.write.values import elements_of
 
 _BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "__dataclass_fields__", "__dataclass_params__", "_abc_impl"}
 _BOOKKEEPING |= {"__annotate_func__", "__annotations_cache__"}  # from Python 3.14
@@ -91,17 +95,20 @@ class _Pickler(pickle.Pickler):
             return (value.func,)
         if isinstance(value, MappingProxyType):
             return (dict(value),)
+        if type(value).__module__ == "torch" and type(value).__name__ == "Tensor":
+            return _tensor_parts(value)
         if isinstance(value, type | FunctionType | ModuleType):
             return self._code_parts(value)
         wrapped = getattr(value, "__wrapped__", None) if callable(value) or type(value) is classmethod else None
-        return None if wrapped is None else (wrapped, getattr(value, "__self__", None))
+        return None if wrapped is None else (wrapped, getattr(value, "__self__", None), *_wrapper_parts(value))
 
     def _code_parts(self, value: Any) -> Any:
-        module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
+        module = value if isinstance(value, ModuleType) else _home_of(value)
         file, name = getattr(module, "__file__", None), getattr(value, "__qualname__", value.__name__).encode()
         closure = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
         if module is not None and _is_installed(module):
-            return module.__name__.encode(), name, file_stamp(file or ""), closure
+            line = value.__code__.co_firstlineno if isinstance(value, FunctionType) else 0  # Lambdas share a name.
+            return module.__name__.encode(), name, line, file_stamp(file or ""), closure
         self.folders.update([Path(file).parent] if file else [])
         if isinstance(value, FunctionType):
             used = list(_used_by(value.__code__, value.__globals__))
@@ -110,6 +117,32 @@ class _Pickler(pickle.Pickler):
             return name, {key: member for key, member in vars(value).items() if not key.startswith("__")}
         members = {key: m for key, m in vars(value).items() if key not in _BOOKKEEPING and not _is_slot(m)}
         return name, value.__bases__, members
+
+
+def _home_of(value: Any) -> ModuleType | None:
+    """The module whose code it is. A wrapper, or a script that a profiler runs, claims to be from another."""
+    if not isinstance(value, FunctionType):
+        return sys.modules.get(value.__module__)
+    module = sys.modules.get(value.__globals__.get("__name__", ""))
+    return module if getattr(module, "__dict__", None) is value.__globals__ else None
+
+
+def _wrapper_parts(wrapper: Any) -> tuple[Any, ...]:
+    """A wrapper may have code and state of its own."""
+    if isinstance(wrapper, MethodType):
+        return (wrapper.__func__,)
+    is_library = _is_installed(sys.modules[type(wrapper).__module__]) and not isinstance(wrapper, functools.partial)
+    return (
+        ()
+        if is_library
+        else (type(wrapper), vars(wrapper), getattr(wrapper, "args", ()), getattr(wrapper, "keywords", ()))
+    )
+
+
+def _tensor_parts(tensor: Any) -> tuple[Any, ...]:
+    """torch's own pickle of a tensor holds an address, which is another in each run."""
+    array = np.ascontiguousarray(elements_of(tensor)[1])
+    return array.dtype.name, tuple(tensor.shape), hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
 
 
 def _used_by(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:

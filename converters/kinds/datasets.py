@@ -11,6 +11,7 @@ from ...format.write.values import JsonText, encode_json
 from ..batch import Batch
 from ..containers.stored import FieldRun, runs_of
 from ..containers.values import from_json
+from ..jobs.fingerprint import digest_of
 from ..source import Piece, Source
 
 RUN_BYTES = 8 << 20
@@ -28,6 +29,11 @@ class Datasets(Source):
 
     def __init__(self, stores: Mapping[Path, Store], for_function: bool) -> None:
         self.stores, self.for_function = stores, for_function
+
+    @property
+    def digest(self) -> str:
+        """Names all that it reads."""
+        return digest_of([[(name, f.digest) for name, f in store.fields.items()] for store in self.stores.values()])
 
     def first_item(self, piece: Piece) -> int:
         return int(piece.details) + piece.start

@@ -1,6 +1,7 @@
 """JSON Lines, plain or compressed: a line is an item, and its keys are fields."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..source import Piece
 
 # Each worker decompresses all that comes before its share, so more shares would gain nothing.
 COMPRESSED_SHARES = 4
+FINER_SHARES = 16
 
 
 class JsonLines(TreeSource):
@@ -40,6 +42,11 @@ class JsonLines(TreeSource):
             return Piece(path, path.stat().st_size, counts_items=False, details=1)
         share = estimated_size(path) // COMPRESSED_SHARES + 1
         return Piece(path, COMPRESSED_SHARES, counts_items=False, details=share)
+
+    def finer(self, piece: Piece) -> Piece:
+        if not starts_with(piece.path, *COMPRESSED):
+            return piece
+        return replace(piece, count=FINER_SHARES, details=piece.details * COMPRESSED_SHARES // FINER_SHARES + 1)
 
     def open(self, piece: Piece, *, values: bool = True) -> Tree:
         def runs(start: int, stop: int | None) -> Iterator[list[Any]]:

@@ -8,13 +8,14 @@ from typing import Any
 import cloudpickle
 
 from ...format import UsageError
+from ..jobs.fingerprint import Fingerprint, fingerprint
 from ..jobs.workers import Workers
 
 BatchFunction = Callable[[dict[str, list[Any]]], Any]
 BATCH_SIZE = 1000
 
 
-class Function:
+class UserFunction:
     """It is pickled once for all tasks and loaded once in each worker, since it may hold a tokenizer or a model."""
 
     def __init__(self, call: BatchFunction, batch_size: int, workers: Workers) -> None:
@@ -24,6 +25,8 @@ class Function:
             raise UsageError(f"batch_size is a number of items above 0, not {batch_size!r}.")
         self.name: str = getattr(call, "__qualname__", type(call).__qualname__)
         self.batch_size, self._call = batch_size, call
+        digest, files = fingerprint(call)
+        self.fingerprint = Fingerprint(f"{digest} {batch_size}", files)
         self._pickled = b"" if workers.stay_here else self._pickle()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def _entries(name: Any, column: Any) -> Any:
         array = np.asarray(column)
         # An empty result says nothing of the field's type.
         return array if array.dtype.kind not in "OSUT" and len(array) else array.tolist()
-    return list(column)
+    return column if type(column) is list else list(column)
 
 
 def _fields(name: str, column: Any, whole: Collection[str]) -> Iterator[tuple[str, tuple[Any, Array | None]]]:

@@ -4,38 +4,27 @@ import copy
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ...format import ShardsetError, Writer
+from ...format import ShardsetError, Store, UsageError, Writer
 from ...format.errors import BadValue
 from ..batch import Batch
 from ..items.settling import Settler
 from ..jobs.cutting import default_task_size
-from ..jobs.fingerprint import Fingerprint, digest_of, fingerprint
+from ..jobs.fingerprint import Fingerprint
 from ..names import some_of
-from ..source import Piece
-from ..steps.planning import Input
-from ..steps.tasks import ConversionTask
-from .function import Function
+from ..options import parents_of
+from ..source import Piece, Source
+from ..steps.planning import Input, tasks_of
+from ..steps.tasks import ConversionTask, names_under
+from .function import UserFunction
 from .records import Records, records_of
 from .results import as_fields, columns_of
 
 LEAST_TASK_BYTES = 64 << 10
 LEAST_TASK_FILES = 4
-
-
-def mapped_task_size(inputs: Sequence[Input], shard_size: int) -> int:
-    """A function may take any time over a few bytes, such as the path of a recording, so even little work is shared."""
-    total = sum(each.size for each in inputs)
-    least = min(LEAST_TASK_BYTES, LEAST_TASK_FILES * total // max(len(inputs), 1) + 1)
-    return default_task_size(total, least, shard_size)
-
-
-def with_function(source: Fingerprint, function: Function) -> Fingerprint:
-    digest, files = fingerprint(function.call)
-    return Fingerprint(digest_of((source.digest, digest, function.batch_size)), (*source.files, *files))
 
 
 class _Raised(Exception):
@@ -46,7 +35,7 @@ class _Raised(Exception):
 class MappedTask(ConversionTask):
     """Its result's metadata also lists the fields that the function was `given`."""
 
-    function: Function
+    function: UserFunction
 
     def feed(self, piece: Piece, writer: Writer, settler: Settler, seen: dict[str, None]) -> None:
         given, first = writer.metadata.setdefault("given", {}), 0
@@ -61,11 +50,22 @@ class MappedTask(ConversionTask):
                 self._blame(error, piece, first, next(itertools.islice(self._records(piece), number, None)))
             first += records.size
 
+    def remarks(self, results: Sequence[Store]) -> list[str]:
+        given, seen = (names_under(key, results) for key in ("given", "seen"))
+        if given and not seen:
+            raise UsageError(
+                f"The function {self.function.name} returned nothing for any batch. Have it return a dict."
+            )
+        dropped = [name for name in given if name not in seen and not any(each in seen for each in parents_of(name))]
+        return [f"Not stored, since the function did not return them: {some_of(dropped)}."] if dropped else []
+
     def chosen(self, columns: dict[str, Any], given: dict[str, list[Any]], count: int) -> Batch:
         """What is stored of the `columns` that the function returned for `count` items."""
         kept = {name: column if self.options.keeps_some_of(name) else None for name, column in columns.items()}
         blank = [None] * max(map(len, columns.values()), default=0)
-        return as_fields({name: blank if each is None else each for name, each in kept.items()}, {*given, *self.options.as_json})
+        return as_fields(
+            {name: blank if each is None else each for name, each in kept.items()}, {*given, *self.options.as_json}
+        )
 
     def _records(self, piece: Piece) -> Iterator[Records]:
         return records_of(self.source.read(piece), self.function.batch_size)
@@ -86,7 +86,8 @@ class MappedTask(ConversionTask):
         where = f"records {start:,} to {start + len(places) - 1:,}" if len(places) > 1 else f"record {start:,}"
         shown = f" The record is {_preview(records, places.start)}." * (len(places) == 1)
         problem = f"{where} (counting from 0): {_explained(error, self.function, records)}{shown}"
-        raise ShardsetError(problem, piece.path, item=start, field=getattr(error, "field", None)) from error.__cause__
+        kind = UsageError if isinstance(error, UsageError) else ShardsetError
+        raise kind(problem, piece.path, item=start, field=getattr(error, "field", None)) from error.__cause__
 
     def _failure(self, records: Records) -> Exception | None:
         """What goes wrong if these records are all that there is."""
@@ -99,7 +100,31 @@ class MappedTask(ConversionTask):
         return None
 
 
-def _called(function: Function, records: Records) -> Any:
+def mapped_tasks(job: MappedTask, task_size: int | None) -> list[ConversionTask]:
+    """Shares out one task that stands for all the work."""
+    if job.options.split_after is not None:
+        raise UsageError("split_after cuts streams before there are items. Convert with it first, and then map that.")
+    inputs = [_for_function(job.source, each) for each in job.inputs]
+    groups = tasks_of(job.source, inputs, task_size or _task_size(inputs, job.shard_size), job.shard_size)
+    digest, files = job.function.fingerprint
+    joint = Fingerprint(job.fingerprint.digest + digest, (*job.fingerprint.files, *files))
+    return [replace(job, fingerprint=joint, inputs=group) for group in groups]
+
+
+def _task_size(inputs: Sequence[Input], shard_size: int) -> int:
+    """A function may take any time over a few bytes, such as the path of a recording, so even little work is shared."""
+    total = sum(each.size for each in inputs)
+    least = min(LEAST_TASK_BYTES, LEAST_TASK_FILES * total // len(inputs) + 1)
+    return default_task_size(total, least, shard_size)
+
+
+def _for_function(source: Source, whole: Input) -> Input:
+    """A file that is one item reaches the function whole."""
+    piece = replace(whole.piece, stream=False, count=None) if whole.piece.stream else source.finer(whole.piece)
+    return replace(whole, piece=piece)
+
+
+def _called(function: UserFunction, records: Records) -> Any:
     try:
         return function.call(records)
     except ShardsetError as error:
@@ -116,7 +141,7 @@ def _narrowed(places: range, error: Exception, failure: Callable[[range], Except
     return places, error
 
 
-def _explained(error: Exception, function: Function, records: Records) -> str:
+def _explained(error: Exception, function: UserFunction, records: Records) -> str:
     if isinstance(error, BadValue):
         return f"in the result of {function.name}, field {error.field!r}: {error.problem}"
     if isinstance(error, ShardsetError):

@@ -41,7 +41,8 @@ def moments_of(rows: Array) -> Array:
 @np.errstate(all="ignore")
 def _pooled(parts: Array) -> Array:
     """Joins moments [7, parts, columns]."""
-    counts, means, moments = parts[COUNT], parts[MEAN], parts.sum(axis=1)
+    counts, means = parts[COUNT], parts[MEAN]
+    moments: Array = parts.sum(axis=1)
     anchor = np.take_along_axis(means, counts.argmax(axis=0)[None], axis=0)[0]
     distances = np.where(counts > 0, means - anchor, 0)
     shift = (counts * distances).sum(axis=0) / np.maximum(moments[COUNT], 1)

@@ -130,7 +130,9 @@ class _Channels:
     def read(self, share: range) -> Iterator[Array]:
         if not self.come_last:
             runs = runs_of([self.field], share, RUN_BYTES)
-            yield from (self._transposed(run) for each in runs if (run := FieldRun.read(self.field, each)).elements.size)
+            yield from (
+                self._transposed(run) for each in runs if (run := FieldRun.read(self.field, each)).elements.size
+            )
             return
         step = max(1, RUN_BYTES // (self.count * self.field.dtype.itemsize))
         for start in share[::step]:

@@ -1,7 +1,8 @@
 """Joins the results of a dataset's tasks, and commits them."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,8 @@ def assemble(
     if has_streams and options.split_after is None and not tasks[0].source.has_documents:
         metadata = {**metadata, "unsplit": True}  # tells readers that items are files, not documents
     merged = work.scratch() if recut else path
-    try:
+    with blaming_sources(tasks, stores):
         merge(stores, merged, parts=parts, attachments=attachments, metadata=metadata, overwrite=overwrite, as_one=True)
-    except ShardsetError as error:
-        _blame_sources(error, tasks, stores)
-        raise
     if not recut:
         return
     store = Store(merged)
@@ -56,9 +54,14 @@ def _parts_by_file(tasks: Sequence[ConversionTask], stores: Sequence[Store]) -> 
     return parts
 
 
-def _blame_sources(error: ShardsetError, tasks: Sequence[ConversionTask], stores: Sequence[Store]) -> None:
+@contextmanager
+def blaming_sources(tasks: Sequence[ConversionTask], stores: Sequence[Store]) -> Iterator[None]:
     """`merge` names the dataset whose type disagrees, which means nothing to the user."""
-    for task, store in zip(tasks, stores, strict=True):
-        if error.path == store.path:
-            error.path = task.inputs[0].piece.path
-            error.problem += " The value is in this file or one after it." * (len(task.inputs) > 1)
+    try:
+        yield
+    except ShardsetError as error:
+        for task, store in zip(tasks, stores, strict=True):
+            if error.path == store.path:
+                error.path = task.inputs[0].piece.path
+                error.problem += " The value is in this file or one after it." * (len(task.inputs) > 1)
+        raise

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...format import Part, Store, UsageError
 from ...format.spec.manifest import is_dataset
-from ...format.write.merging import joined_metadata
+from ...format.write.linking import joined_metadata
 from ..containers.stored import bytes_of, narrowed
 from ..kinds.datasets import Datasets
 from ..scope import Scope
@@ -18,7 +18,10 @@ from .planning import Input, Inventory, as_text, name_attachment
 from .record import KEY
 
 
-def allot_datasets(scope: Scope, for_function: bool) -> Allotment:
+def allot_datasets(scope: Scope, for_function: bool, chooses: bool) -> Allotment:
+    """`chooses` is whether the user gave an option that says how to read files."""
+    if chooses or scope.attach:
+        raise UsageError("--from, --select, --dtype and --attach are for files, but a source is a dataset.")
     if other := next(itertools.filterfalse(is_dataset, scope.roots), None):
         raise UsageError("is no dataset, but another source is. Convert it on its own first.", other)
     if len(set(scope.roots)) < len(scope.roots):
@@ -28,7 +31,7 @@ def allot_datasets(scope: Scope, for_function: bool) -> Allotment:
         name_attachment(attached, Path(name), path)
     source = Datasets({store.path: narrowed(store, None) for store in stores}, for_function)
     inputs = [each for store in stores for each in inputs_of(store, _parts_of(store))]
-    inventory = Inventory("data", inputs, attached, [], _metadata(stores))
+    inventory = Inventory("data", inputs, attached, [], _metadata(stores, for_function))
     return Allotment(Found(source, scope, [], [], []), [inventory], [], [])
 
 
@@ -48,5 +51,7 @@ def _parts_of(store: Store) -> list[Part]:
     return [*parts, Part(name, end, len(store))] if end < len(store) or not parts else parts
 
 
-def _metadata(stores: Sequence[Store]) -> dict[str, Any]:
-    return {key: value for key, value in joined_metadata(stores)[0].items() if key != KEY}
+def _metadata(stores: Sequence[Store], for_function: bool) -> dict[str, Any]:
+    """How the items were cut need not be true of what a function makes of them."""
+    outdated = (KEY, "unsplit", "split_after") if for_function else (KEY,)
+    return {key: value for key, value in joined_metadata(stores)[0].items() if key not in outdated}

@@ -4,8 +4,9 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from ...format import Store
 from ..jobs.cutting import default_task_size, grouped, ranges
@@ -42,6 +43,7 @@ class Inventory:
     inputs: list[Input]
     attachments: dict[str, Path]
     notes: list[str]
+    metadata: dict[str, Any] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -71,7 +73,7 @@ def inventory_of(found: Found, name: str, files: Sequence[Path]) -> Inventory:
     notes += dict.fromkeys(note for piece in pieces for note in piece.notes)
     attached: dict[str, Path] = {}
     for path in sorted(own_attachments(found, files), key=lambda path: not path.is_relative_to(base)):
-        _name_attachment(attached, path.relative_to(base) if path.is_relative_to(base) else Path(path.name), path)
+        name_attachment(attached, path.relative_to(base) if path.is_relative_to(base) else Path(path.name), path)
     return Inventory(name, inputs, attached, notes)
 
 
@@ -90,11 +92,11 @@ def own_attachments(found: Found, files: Iterable[Path]) -> list[Path]:
 def with_attachments(inventory: Inventory, found: Found, paths: Iterable[Path]) -> Inventory:
     attached = dict(inventory.attachments)
     for path in paths:
-        _name_attachment(attached, found.scope.below(path), path)
+        name_attachment(attached, found.scope.below(path), path)
     return replace(inventory, attachments=attached)
 
 
-def _name_attachment(attached: dict[str, Path], wanted: Path, path: Path) -> None:
+def name_attachment(attached: dict[str, Path], wanted: Path, path: Path) -> None:
     name = as_text(wanted)
     while attached.setdefault(name, path) != path:
         name = f"../{name}"

@@ -36,9 +36,13 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     attach: tuple[str, ...] = ()
     any_container: bool = False
     source_class: str | None = None
+    map: str | None = None
+    """The name of the function that the items went through."""
 
     @classmethod
-    def of(cls, allotment: Allotment, inventory: Inventory, path: Path, options: Options, selected: bool) -> "Record":
+    def of(
+        cls, allotment: Allotment, inventory: Inventory, path: Path, options: Options, selected: bool, map: str | None
+    ) -> "Record":
         source, scope = allotment.found.source, allotment.found.scope
         layouts = itertools.groupby(each.piece.layout for each in inventory.inputs)
         return cls(
@@ -53,6 +57,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
             tuple(scope.attach),
             isinstance(source, AnyArrays),
             None if source.kind in NAMED else type(source).__name__,
+            map,
         )
 
     def part_layouts(self) -> Iterator[FileLayout]:

@@ -23,7 +23,7 @@ from ..source import reading
 from .assembly import assemble
 from .planning import Inventory, stamp
 from .record import Record
-from .tasks import ConversionTask, in_one_kind
+from .tasks import ConversionTask, complete_in_one_kind, names_under
 
 SAMPLE_BYTES = 4 << 20
 
@@ -70,12 +70,9 @@ def make(
         for target in targets:
             if not (target.path / MANIFEST).exists():
                 work.mark(target.claim)
-        work.complete(tasks, workers, progress)
-        targets = [replace(target, tasks=in_one_kind(target.tasks, work)) for target in targets]
-        redone = [task for target in targets for task in target.tasks]
-        if any(new is not old for new, old in zip(redone, tasks, strict=True)):
-            work.complete(redone, workers, progress)
-        seen = [_fields_seen(work, target) for target in targets]
+        settled = complete_in_one_kind([target.tasks for target in targets], work, workers, progress)
+        targets = [replace(target, tasks=own) for target, own in zip(targets, settled, strict=True)]
+        seen = [names_under("seen", list(map(work.result, target.tasks))) for target in targets]
         tasks[0].options.check_names(dict.fromkeys(name for names in seen for name in names))
         for task in tasks:
             _check_unchanged(task)
@@ -100,15 +97,12 @@ def estimate(target: Target) -> Summary:
     )
     counts = [1 if each.piece.stream else each.piece.count for each in inputs]
     known = None not in counts and first.piece.counts_items and task.options.split_after is None
+    known &= target.record.map is None
     summary = target.inventory.summary(target.path, store, sum(filter(None, counts)) if known else None, size)
     if not first.piece.stream:
         return summary
     # The length of a stream's sample says nothing about the dataset.
     return replace(summary, fields={name: re.sub(r"\[[0-9]+", "[*", text) for name, text in summary.fields.items()})
-
-
-def _fields_seen(work: WorkFolder, target: Target) -> list[str]:
-    return list(dict.fromkeys(name for task in target.tasks for name in work.result(task).metadata["seen"]))
 
 
 def _check_unchanged(task: ConversionTask) -> None:
@@ -119,11 +113,11 @@ def _check_unchanged(task: ConversionTask) -> None:
 
 
 def _commit(work: WorkFolder, target: Target, seen: Sequence[str], overwrite: bool) -> Summary:
-    overwrite, metadata = overwrite or target.may_replace(work), target.record.metadata()
-    attachments = target.inventory.attachments
+    overwrite, metadata = overwrite or target.may_replace(work), target.inventory.metadata | target.record.metadata()
+    attachments, notes = target.inventory.attachments, target.tasks[0].remarks(list(map(work.result, target.tasks)))
     assemble(target.tasks, work, target.path, attachments=attachments, metadata=metadata, overwrite=overwrite)
     store = Store(target.path)
-    notes = list(_fields_not_stored(seen, store, target.record.options))
+    notes += _fields_not_stored(seen, store, target.record.options)
     return target.inventory.summary(target.path, store, len(store), store.nbytes, notes)
 
 

@@ -12,7 +12,10 @@ from ..items.settling import Settler
 from ..items.traits import NONE, Traits, stored_as
 from ..jobs.fingerprint import Fingerprint, digest_of, file_stamp, fingerprint
 from ..jobs.resuming import WorkFolder
+from ..jobs.running import Progress
+from ..jobs.workers import Workers
 from ..kinds.built_in import DETECTED, NAMED
+from ..kinds.datasets import Datasets
 from ..limits import check_fields
 from ..options import Options
 from ..source import Piece, Source, reading
@@ -56,6 +59,14 @@ class ConversionTask:
                 return
             traits = settler.traits
 
+    def feed(self, piece: Piece, writer: Writer, settler: Settler, seen: dict[str, None]) -> None:
+        for chunk in self.source.read(piece):
+            self._add(writer, settler, chunk, seen)
+
+    def remarks(self, results: Sequence[Store]) -> list[str]:
+        """Notes for the summary, from the results of all of a dataset's tasks. It may still refuse them."""
+        return []
+
     def _attempt(self, path: Path, settler: Settler) -> bool:
         seen: dict[str, None] = {}
         before = {file: file_stamp(file) for file in self.fingerprint.files}
@@ -64,8 +75,7 @@ class ConversionTask:
             for each in self.inputs:
                 with _blaming(self.source, each.piece, writer):
                     writer.part(each.name, each.piece.metadata)
-                    for chunk in self.source.read(each.piece):
-                        self._add(writer, settler, chunk, seen)
+                    self.feed(each.piece, writer, settler, seen)
                 seen.update({name: None for name in each.piece.shapes if not self.options.keeps_some_of(name)})
             if not settler.outdated:
                 writer.metadata["seen"] = list(seen)
@@ -97,6 +107,8 @@ class ConversionTask:
 def fingerprint_of(found: Found) -> Fingerprint:
     """A user's source may read any file that lies beside its own, without saying so."""
     source = found.source
+    if isinstance(source, Datasets):
+        return Fingerprint(source.digest)
     if type(source) in (*DETECTED, *NAMED.values()):
         return Fingerprint(source.kind)
     own = {path for file in found.files for path in (file, *source.companions(file))}
@@ -105,7 +117,25 @@ def fingerprint_of(found: Found) -> Fingerprint:
     return Fingerprint(digest, tuple(file for file in files if Path(file) not in own))
 
 
-def in_one_kind(tasks: Sequence[ConversionTask], work: WorkFolder) -> list[ConversionTask]:
+def names_under(key: str, results: Sequence[Store]) -> list[str]:
+    """All the fields that some tasks have noted under a key of their metadata."""
+    return list(dict.fromkeys(name for result in results for name in result.metadata.get(key, ())))
+
+
+def complete_in_one_kind(
+    datasets: Sequence[Sequence[ConversionTask]], work: WorkFolder, workers: Workers, progress: Progress | None
+) -> list[list[ConversionTask]]:
+    """Runs each dataset's tasks. Returns those whose results can be joined."""
+    tasks = [task for own in datasets for task in own]
+    work.complete(tasks, workers, progress)
+    settled = [_in_one_kind(own, work) for own in datasets]
+    redone = [task for own in settled for task in own]
+    if any(new is not old for new, old in zip(redone, tasks, strict=True)):
+        work.complete(redone, workers, progress)
+    return settled
+
+
+def _in_one_kind(tasks: Sequence[ConversionTask], work: WorkFolder) -> list[ConversionTask]:
     """The finished tasks of a dataset, with a new one for each that stored a field as the others can't."""
     learned = [{name: Traits(own) for name, own in work.result(task).metadata["traits"].items()} for task in tasks]
     joint: dict[str, Traits] = {}
@@ -129,7 +159,5 @@ def _blaming(source: Source, piece: Piece, writer: Writer) -> Iterator[None]:
         except ShardsetError as error:
             if error.path == writer.path and not isinstance(error.__cause__, OSError):
                 error.path = piece.path
-                error.item = (
-                    None if error.item is None else error.item - first + source.items_between(piece, 0, piece.start)
-                )
+                error.item = None if error.item is None else error.item - first + source.first_item(piece)
             raise

@@ -32,7 +32,7 @@ def test_options(shardset, old, new):
     assert (len(Store(new)), [shard.count for shard in Store(new).fields["x"].values.shards]) == (2, [512, 88])
 
 
-@pytest.mark.parametrize("option", ["--shard-size=big", "--rename=a", "--workers=0", "--from=npy", "--fields=b"])
+@pytest.mark.parametrize("option", ["--shard-size=big", "--rename=a", "--workers=-1", "--from=npy", "--fields=b"])
 def test_bad_usage_exits_with_2(shardset, old, option):
     pkl_segment(old, {"a": np.ones(1)})
     assert shardset("convert", "old", "-o", "new", option)[0] == 2

@@ -1,6 +1,7 @@
 """Arrow's columns as arrays where they hold numbers, and as Python's values otherwise."""
 
 import functools
+import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,9 +13,10 @@ from ...batch import Batch, entries
 from ...extras import extra
 from ...limits import check_depth, check_fields
 from ..tree import Uneven, beside
-from ..values import text_or_bytes
+from ..values import from_json, text_or_bytes
 
 MOST_CATEGORIES = 10_000
+HOLDS_JSON = {b"shardset": b"json"}  # the metadata of a column of text that `export` made of a JSON field
 
 
 @functools.cache
@@ -60,14 +62,19 @@ def decoded(batch: Any) -> Any:
 
 def as_batch(batch: Any) -> Batch:
     values, lengths = dict[str, Any](), dict[str, Any]()
+    as_json = {column.name for column in batch.schema if column.metadata == HOLDS_JSON}
     for count, (name, column) in enumerate(_columns(batch.schema.names, batch.columns, 0), 1):
         check_fields(count)
-        values[name], own_lengths = _as_values(column)
+        values[name], own_lengths = (_parsed(column), None) if name in as_json else _as_values(column)
         if len(values) < count:
             raise ShardsetError(f"two columns would both become the field {name!r}.")
         if own_lengths is not None:
             lengths[name] = own_lengths
     return Batch(values, lengths)
+
+
+def _parsed(column: Any) -> list[Any]:
+    return [None if text is None else from_json(json.loads(text)) for text in column.to_pylist()]
 
 
 def _columns(names: Sequence[str], columns: Sequence[Any], depth: int) -> Iterator[tuple[str, Any]]:
