@@ -19,9 +19,10 @@ FORBIDDEN = {
 }
 # Inside each package, from the top down. A module may import only from its own room and from later lines.
 LAYERS = {
-    "format": ["conformance", "check", "write", "read", "remote", "spec", "system", "dtypes", "errors", "urls"],
+    "format": ["conformance", "check change", "write", "read", "remote", "spec", "system", "dtypes", "errors", "urls"],
     "converters": [
-        "conversion verification",
+        "conversion verification operations",
+        "mapping",
         "steps",
         "kinds",
         "items checks",
