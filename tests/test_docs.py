@@ -10,7 +10,7 @@ from support import legacy_files, recipe_files
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-RECIPES = ROOT / "docs/recipes.md"
+RECIPES, REMOTE = ROOT / "docs/recipes.md", ROOT / "docs/remote.md"
 
 
 def blocks(page):
@@ -44,11 +44,17 @@ def run(page):
     return names
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page != RECIPES], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p) and p not in (RECIPES, REMOTE)], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_old_data(tmp_path / "old")
     run(page)
+
+
+def test_the_page_on_buckets_runs_against_a_stand_in(server, monkeypatch):
+    monkeypatch.chdir(server.root / "bucket")  # so that what it writes is in the bucket
+    run(REMOTE)
+    assert server.requests
 
 
 @pytest.mark.slow

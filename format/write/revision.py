@@ -9,7 +9,7 @@ from ..errors import ShardsetError, StrPath, os_errors, raise_first
 from ..read.store import Store
 from ..spec.manifest import MANIFEST, Manifest, PageSums, encode_manifest, read_manifest
 from ..spec.rules import check_manifest
-from .staging import RETIRED, Stage, read_retired
+from .staging import RETIRED, Stage, read_retired, require_folder
 from .sums import sums_for
 from .unknown_keys import Homes, with_own_keys
 
@@ -79,6 +79,7 @@ def require_own_folder(root: Path) -> None:
 def require_current(stores: Sequence[Store], root: Path) -> None:
     """Refuse to write at `root` from a Store that shows it as it no longer is."""
     for store in stores:
+        require_folder(store.path)
         if store.path == root.resolve() and read_manifest(root) != store.manifest:
             raise ShardsetError(
                 "has changed since this Store of it was opened, and writing over it would undo that change. "

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from .. import system
-from ..errors import ShardsetError, StrPath, Violation, os_errors, raise_first, require_bool
+from ..errors import ShardsetError, StrPath, UsageError, Violation, os_errors, raise_first, require_bool
 from ..spec.manifest import MANIFEST, Attachment, Manifest, encode_manifest, read_manifest
 from ..spec.pages import digest
 from ..spec.rules import check_manifest, locate
@@ -26,9 +26,17 @@ FOLDERS = ("shards", "index", "attachments")
 _AnyStage = TypeVar("_AnyStage", bound="Stage")
 
 
+def require_folder(path: StrPath) -> None:
+    """A URL would become a folder called "s3:". As a Path it has lost a slash already."""
+    if url := re.match(r"(s3|gs|az|https?|hf):/", os.fspath(path)):
+        advice = "Work in a folder, and move datasets with `shardset copy`."
+        raise UsageError(f"A dataset can't be written, changed or linked under {url[1]}://. {advice}")
+
+
 def check_destination(path: StrPath, overwrite: bool) -> None:
     """Refuse to replace a dataset unasked, and ever to replace what is not a dataset."""
     require_bool("overwrite", overwrite)
+    require_folder(path)
     root = Path(path)
     if root.exists() and not root.is_dir():
         raise ShardsetError("is a file, but a dataset is a folder. Choose another destination.", root)
@@ -70,6 +78,7 @@ class Stage:
     """The right to write one dataset. Until `commit`, whatever was at `root` is untouched."""
 
     def __init__(self, root: StrPath, overwrite: bool) -> None:
+        require_folder(root)
         self.root, self._overwrite = Path(root).absolute(), overwrite
         self._files = self.root / WORK / "files"
         self._journal = self.root / WORK / "journal.json"

@@ -118,7 +118,7 @@ class Ahead:
             extents = request(column, requests_for(column, missing))
             if is_small:
                 self._holdings.hold(column, extents)
-            else:
+            elif not self._deferred:  # or else the cache is about to take over
                 self._tally.add(column, extents)
             needed[column], cost = held + extents, cost + _cost(extents)
         self._tally.deliver(samples, wanted)

@@ -10,7 +10,7 @@ import pytest
 from support.bucket_server import SCHEMES, SECRET, flaky
 from support.datasets import assert_same, random_items, write
 
-from shardset.format import ShardsetError, Store, UsageError, Violation, Writer, validate
+from shardset.format import ShardsetError, Store, UsageError, Violation, Writer, merge, validate
 from shardset.format.remote.failures import NoRanges
 
 FROZEN = __file__.replace("format/remote/test_store.py", "frozen/v1")
@@ -155,8 +155,19 @@ def test_a_folder_refuses_the_options_of_a_url(tmp_path, options):
         Store(tmp_path, **options)
 
 
-def test_a_writer_does_not_take_a_url_for_a_folder(tmp_path, monkeypatch):
+def test_nothing_that_writes_takes_a_url_for_a_folder(data, opened, tmp_path, monkeypatch, shardset):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(UsageError, match="shardset copy"):
-        Writer("s3://bucket/data")
-    assert list(tmp_path.iterdir()) == []
+    write(data, tokens(count=2))
+    for call in (lambda: Writer("s3://bucket/data", append=True), lambda: merge([opened()], "new")):
+        with pytest.raises(UsageError, match="shardset copy"):
+            call()
+    np.save("x.npy", np.ones((2, 3)))
+    assert "shardset copy" in shardset("convert", "x.npy", "-o", "s3://bucket/new")[1]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bucket", "x.npy"]
+
+
+def test_an_open_store_outlives_an_append(data, opened):
+    old, store = list(write(data, tokens(count=5))), opened()
+    write(data, tokens(seed=1, count=5), append=True)
+    assert_same(list(store), old)
+    assert len(opened()) == 10

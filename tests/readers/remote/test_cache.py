@@ -153,6 +153,7 @@ def start_job(server, cache, size):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.5, 2])
 def test_jobs_share_it_within_its_limit_after_one_was_killed(server, local, cache, share):
     size, is_downloading, seen = share * local.nbytes, threading.Event(), []
