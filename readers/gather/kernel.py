@@ -37,6 +37,7 @@ JOB_SIZE = 11
 OUT_OF_BOUNDS = -1  # any other failure but DAMAGED is the address of the path that could not be read
 
 _QUEUE = 512 * PIECE
+_CHECKED_BYTES = 2**16  # are copied at once: they are in the CPU's cache, and the disk may be busy with the next
 _LARGE_OUTPUT = 2**21
 
 
@@ -68,18 +69,18 @@ def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
     """Turn a job's spans into pieces of memory. They are copied many at a time, so that the CPU can see ahead."""
     spans, stride, row, size = pointer(job[SPANS], np.int64), job[STRIDE], job[ROW], job[ITEMSIZE]
     out, filled, end, i, last = job[OUT], job[BEGIN], job[END], job[FROM], job[TO]
-    pieces, queued = pointer(state + 8 * STATE, np.int64), 0
+    pieces, queued, checked = pointer(state + 8 * STATE, np.int64), 0, 0
     table, entry, position, left, target = pieces, 0, 0, 0, 0  # the part of a span that is still to be queued
     while True:
         done = not left and i >= last and filled >= end
-        if done or queued > _QUEUE - 3 * PIECE:
+        if done or queued > _QUEUE - 3 * PIECE or checked > _CHECKED_BYTES:
             if advising:
                 _advise(pieces, queued, system, state)
             else:
                 copy_pieces(pieces, queued, size, large)
             if done:
                 return 0
-            queued = 0
+            queued = checked = 0
         if not left:
             source, start, count, at = CONSTANT, 0, 0, end
             if i < last:
@@ -112,6 +113,7 @@ def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
                 failure = _bring(table, entry, offset, some, target, size, unchecked, advising, system, state)
                 if failure:
                     return failure
+                checked += some * abs(width)
             if not path:
                 queued = _push(pieces, queued, target, table[entry + PLACE] + offset, width, some)
         position, left, target, entry = position + some, left - some, target + some * size, entry + ENTRY
