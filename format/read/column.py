@@ -106,7 +106,7 @@ class Column:
                 system.fault_huge_pages(shard.file.mapped, warming)
 
     def make_marks(self) -> Marks | None:
-        """The first read would. Forks share only the marks that were made before them."""
+        """Make the marks now, and not at the first read: forks share only those that were made before them."""
         if self._marks is None and self._residency.page_sums:
             self._marks = Marks(self.shards)
         return self._marks

@@ -13,7 +13,7 @@ from ..spec.pages import page_count
 MarkBytes = bytearray | mmap.mmap
 
 _BUDGET = 2**28  # a column takes at most half of what is left, so that a huge one leaves room for the others
-_SMALL = 2**14  # fewer pages are checked again sooner than a worker starts, so they are not worth a map
+_SMALL = 2**14  # fewer pages take a worker milliseconds to check again, so they are not worth a map
 _in_use: dict[int, int] = {}
 
 

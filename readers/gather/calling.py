@@ -40,7 +40,7 @@ class Gather:
             column.make_marks()
 
     def run(self, jobs: Sequence[Job], scattered: bool = True, only: Column | None = None) -> None:
-        """Spans that are not `scattered` are left to the kernel's read-ahead. `only` may be a column of another's."""
+        """Spans that are not `scattered` are left to the kernel's read-ahead. `only` is the column, if there is one."""
         doubtful = self._quiet_calls < _QUIET_CALLS or self._quiet_spans < _QUIET_SPANS
         before = system.bytes_from_disk()
         failure, table, element = kernel.gather(
