@@ -53,7 +53,8 @@ def verify(
     """
     dest, pool = Path(dest).resolve(), Workers(workers, executor, scheduler)
     below = [] if (dest / MANIFEST).exists() else [path.parent for path in dest.glob(f"[!.]*/{MANIFEST}")]
-    stores = [Store(path) for path in sorted(below, key=by_number) or [dest]]
+    # Comparing finds all that page sums would, and can say which value it is.
+    stores = [Store(path, check=False) for path in sorted(below, key=by_number) or [dest]]
     records = list(map(Record.read, stores))
     record = records[0]
     roots = _recorded_roots(stores[0], record) if sources is None else discovery.absolute(sources)
