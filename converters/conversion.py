@@ -10,6 +10,7 @@ from ..format import UsageError
 from ..format.errors import StrPath
 from ..format.spec.manifest import is_dataset
 from ..format.write.shards import SHARD_SIZE
+from ..format.write.staging import require_folder
 from .items.fellows import check_one_reading
 from .jobs.resuming import WorkFolder
 from .jobs.running import Progress
@@ -69,6 +70,7 @@ def convert(
     pool = Workers(workers, executor, scheduler)
     if shard_size < 1 or (task_size is not None and task_size < 1):
         raise UsageError("--shard-size and task_size are numbers of bytes above 0.")
+    require_folder(dest)
     roots, dest = discovery.absolute(sources), Path(dest).resolve()
     _check_outside(dest, roots)
     scope = Scope(roots, globs(ignore), globs(attach))

@@ -16,6 +16,7 @@ import msgspec
 from ...format import ShardsetError, Store, UsageError, Writer
 from ...format.errors import StrPath, os_errors, require_bool
 from ...format.system import sync_file, sync_folder
+from ...format.write.staging import require_folder
 from ..containers.stored import bytes_of, narrowed, runs_of
 from ..extras import extra
 from ..jobs.cutting import default_task_size, grouped
@@ -49,6 +50,7 @@ def export(
     after an interruption the same call does only what is left.
     """
     require_bool("overwrite", overwrite)
+    require_folder(dest)
     whole, dest = path if isinstance(path, Store) else Store(path), Path(dest).absolute()
     store, pool = narrowed(whole, fields), Workers(workers, executor, scheduler)
     if dest.suffix not in (".parquet", ".pq") or dest.is_dir():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support.bucket_server import SCHEMES, SECRET, flaky
 from support.datasets import assert_same, random_items, write
+from support.marks import slow
 
 from shardset.format import ShardsetError, Store, UsageError, Violation, Writer, merge, validate
 from shardset.format.remote.failures import NoRanges
@@ -37,7 +38,9 @@ def violations(found):
     return [(violation.rule, violation.path.name, violation.found) for violation in found]
 
 
-@pytest.mark.parametrize(("seed", "scheme"), list(enumerate(SCHEMES)))
+@pytest.mark.parametrize(
+    ("seed", "scheme"), [(0, "s3"), *(slow(seed, scheme) for seed, scheme in enumerate(SCHEMES[1:], 1))]
+)
 def test_random_datasets_read_as_they_do_in_place(server, data, opened, seed, scheme):
     local = write(data, random_items(np.random.default_rng(seed), 30), shard_size=256)
     store = pickle.loads(pickle.dumps(opened(scheme)))
@@ -66,6 +69,7 @@ def test_a_scan_is_read_ahead_in_few_requests(server, data, opened):
     assert len(server.requests) < 80 and server.sent < 1.05 * local.nbytes
 
 
+@pytest.mark.slow
 def test_a_faulty_link_changes_nothing(server, data):
     local, server.fault = write(data, tokens(), shard_size=2**16), flaky(1)
     options = server.options(timeout=0.11)
@@ -88,7 +92,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("name", ["shards/x-00001", "index/offsets", "index/sums"])
+@pytest.mark.parametrize("name", ["shards/x-00001", slow("index/offsets"), slow("index/sums")])
 def test_damage_is_reported_as_it_is_in_place(server, data, opened, name, damage):
     write(data, tokens(), shard_size=2**17)
     DAMAGE[damage](next(data.glob(f"{name}*")))

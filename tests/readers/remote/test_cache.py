@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from support.batches import plain
 from support.datasets import assert_same, write
+from support.marks import slow
 
 from shardset.format import Store, UsageError, Violation
 from shardset.readers import Loader, Windows
@@ -55,7 +56,7 @@ def cached_copy(cache, local, number=1):
     return cache / f"{local.manifest.fields[0].values[number].sha256}.shard"
 
 
-@pytest.mark.parametrize(("order", "prompt"), [("shuffle", 0), ("lanes", 0), ("sequential", 2**25)])
+@pytest.mark.parametrize(("order", "prompt"), [slow("shuffle", 0), ("lanes", 0), slow("sequential", 2**25)])
 def test_the_second_epoch_makes_no_request(server, local, opened, monkeypatch, order, prompt):
     monkeypatch.setattr(ahead, "_PROMPT", prompt)
     store = opened()
@@ -68,7 +69,7 @@ def test_the_second_epoch_makes_no_request(server, local, opened, monkeypatch, o
     assert server.requests == []
 
 
-@pytest.mark.parametrize("size", [1000, SHARD // 2, 3.5 * SHARD])
+@pytest.mark.parametrize("size", [slow(1000), slow(SHARD // 2), 3.5 * SHARD])
 def test_a_small_cache_keeps_what_fits(server, local, cache, opened, size):
     store = opened(cache_size=size)
     assert_same(epoch(store), epoch(local))

@@ -10,6 +10,7 @@ import torch
 from support.batches import plain
 from support.bucket_server import SECRET, flaky
 from support.datasets import assert_same, random_items, write
+from support.marks import slow
 
 from shardset.format import Store, UsageError, Violation
 from shardset.format.remote.failures import RemoteError
@@ -51,7 +52,7 @@ READERS = {
 }
 
 
-@pytest.mark.parametrize("kind", READERS)
+@pytest.mark.parametrize("kind", [kind if kind in ("items", "windows") else slow(kind) for kind in READERS])
 def test_every_way_to_a_batch_gives_the_local_one(server, data, kind):
     local, remote = READERS[kind](data), READERS[kind](URL, storage_options=server.options())
     for order, threads in [("shuffle", 2), ("lanes", 0), ("sequential", 1)]:
@@ -65,7 +66,7 @@ def test_every_way_to_a_batch_gives_the_local_one(server, data, kind):
     assert_same(by_hand(remote), by_hand(local))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 12))])
 def test_random_datasets_give_the_local_batches(server, seed):
     local = write(server.root / "bucket/data", random_items(np.random.default_rng(seed), 30, False), shard_size=128)
     remote = Store(URL, storage_options=server.options())
@@ -94,7 +95,7 @@ def test_scattered_items_of_a_large_index(server):
     assert remote[wanted] == local[wanted] and server.sent < local.store.nbytes / 2
 
 
-@pytest.mark.parametrize(("order", "cache"), [("shuffle", False), ("lanes", False), ("lanes", True)])
+@pytest.mark.parametrize(("order", "cache"), [slow("shuffle", False), ("lanes", False), slow("lanes", True)])
 def test_a_faulty_link_changes_no_batch(server, data, tmp_path, order, cache):
     server.fault = flaky(len(order) + cache, 0.2)
     store = Store(URL, storage_options=server.options(timeout=0.11), cache=tmp_path / "cache" if cache else None)
@@ -147,7 +148,7 @@ def test_millions_of_tiny_requests_are_said_with_their_price(server, stream, cap
     assert "requests ($0.00 at S3's price)" in caplog.text
 
 
-@pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.parametrize("cache", [False, slow(True)])
 def test_damage_stops_the_loop_where_it_is_needed(server, stream, tmp_path, cache):
     file = next(stream.glob("shards/x-00003*"))
     file.write_bytes(file.read_bytes()[:-2] + b"\0\0")
