@@ -98,7 +98,9 @@ class RemoteResidency(Residency):
 
     def announce(self, shards: list[Shard]) -> None:
         """A long wait is not to look like a hang."""
-        if not self._has_said and (size := sum(file.size for file in self.to_download(shards))) > _WORTH_SAYING:
+        if self._has_said or (cache := self.remote.cache) is None:
+            return
+        if (size := min(sum(file.size for file in self.to_download(shards)), cache.size or 2**63)) > _WORTH_SAYING:
             self._has_said = True
             _log.warning("%s: filling the cache, starting with %.1f GB.", self.remote.root, size / 1e9)
 
