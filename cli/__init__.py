@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from . import conformance, convert, datasets, operations, validate
+from . import changes, conformance, convert, datasets, operations, validate
 from .terminal import clean, errors
 
 app = typer.Typer(
@@ -20,6 +20,9 @@ for command in (convert.convert, convert.verify, datasets.info, validate.validat
     app.command()(command)
 app.command()(operations.stats)
 app.command()(operations.export)
+app.command()(changes.join)
+app.command()(changes.edit)
+app.command()(changes.clean)
 app.add_typer(conformance.app, name="conformance")
 
 

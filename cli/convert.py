@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from .options import names, pairs
 from .terminal import clean, console, errors, size
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def convert(
     scheduler: SchedulerOption = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and write nothing.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a dataset at DEST.")] = False,
+    append: Annotated[bool, Option("--append", help="Add only the files that a dataset at DEST lacks.")] = False,
 ) -> None:
     """Convert legacy files into a dataset. If it is interrupted, the same command carries on."""
     from .. import converters
@@ -74,15 +76,16 @@ def convert(
             select=select,
             ignore=ignore or (),
             attach=attach or (),
-            fields=[name for names in fields for name in names.split(",")] if fields else None,
-            rename=_pairs("--rename", rename),
-            cast=_pairs("--cast", cast),
+            fields=names(fields),
+            rename=pairs("--rename", rename),
+            cast=pairs("--cast", cast),
             split_after=split_after,
             dtype=dtype,
             shard_size=_bytes(shard_size),
             workers=workers,
             scheduler=scheduler,
             overwrite=overwrite,
+            append=append,
             dry_run=dry_run,
             progress=progress,
         )
@@ -115,16 +118,6 @@ def verify(
         )
     console.print("Every value equals its source:")
     _print_report(report, dry_run=False)
-
-
-def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    pairs = {}
-    for text in given or ():
-        name, _, value = text.rpartition("=")
-        if not name or not value or name in pairs:
-            raise typer.BadParameter(f"{text!r} is not NAME=VALUE, or repeats a name.", param_hint=option)
-        pairs[name] = value
-    return pairs
 
 
 def _bytes(text: str) -> int:

@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..format import UsageError
+from ..format import Store, UsageError
 from ..format.errors import StrPath
-from ..format.spec.manifest import is_dataset
+from ..format.spec.manifest import MANIFEST, is_dataset
+from ..format.write.appending import check_mode
+from ..format.write.revision import Revision
 from ..format.write.shards import SHARD_SIZE
 from .items.fellows import check_one_reading
 from .jobs.resuming import WorkFolder
@@ -18,7 +22,8 @@ from .kinds.built_in import candidates
 from .mapping.function import BATCH_SIZE, BatchFunction, UserFunction
 from .mapping.tasks import MappedTask, mapped_tasks
 from .options import Options
-from .report import Report
+from .report import Report, Summary
+from .rounds.appending import Extension, extension
 from .scope import Scope, globs
 from .source import Source
 from .steps import allotting, discovery, grouping, planning
@@ -51,6 +56,7 @@ def convert(
     scheduler: str | None = None,
     executor: Executor | None = None,
     overwrite: bool = False,
+    append: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -64,7 +70,10 @@ def convert(
 
     A source may also be a dataset. `map` takes up to `batch_size` items as a dict of lists, and returns one with any
     number of items. Only what it returns is stored, and `fields`, `rename` and `cast` apply to that.
+
+    `append` converts only the files that a dataset at `dest` lacks, and adds their items after its own.
     """
+    check_mode(append, overwrite)
     options = Options.of(fields, rename or {}, cast or {}, split_after, dtype)
     pool = Workers(workers, executor, scheduler)
     if shard_size < 1 or (task_size is not None and task_size < 1):
@@ -91,18 +100,35 @@ def convert(
         path = dest if len(allotment.inventories) == 1 else (dest / inventory.name).resolve()
         _check_outside(path, roots)
         record = Record.of(allotment, inventory, path, options, select is not None, function.name if function else None)
-        return Target(path, inventory, tasks(inventory.inputs), record)
+        whole = Target(path, inventory, [], record)
+        if not (append and (path / MANIFEST).exists()):
+            return replace(whole, tasks=tasks(inventory.inputs))
+        return extension(whole, Store(path) if dry_run else locks.enter_context(Revision(path)), source, tasks, pool)
 
-    targets = [target(inventory) for inventory in allotment.inventories]
     if function is None:
         pool = planning.suited_workers(pool, source, allotment.inventories)
-        _check_options(options, [each for target in targets for each in target.inventory.inputs])
-    if dry_run or not WorkFolder(dest).path.exists():  # Otherwise the job checks, and clears what a killed one left.
-        check_destinations(dest, targets, overwrite)
-    summaries = [estimate(each) for each in targets] if dry_run else make(dest, targets, pool, overwrite, progress)
+        _check_options(options, [each for inventory in allotment.inventories for each in inventory.inputs])
+    with ExitStack() as locks:
+        targets = [target(inventory) for inventory in allotment.inventories]
+        summaries = _run(dest, targets, pool, overwrite, dry_run, progress)
     if allotment.skipped:
         logger.warning("Not converted: %r", [str(path) for path in allotment.skipped])
     return Report(source.kind, summaries, allotment.skipped, allotment.unselected, allotment.found.ignored)
+
+
+def _run(
+    dest: Path, targets: Sequence[Target], pool: Workers, overwrite: bool, dry_run: bool, progress: Progress | None
+) -> list[Summary]:
+    busy, work = [target for target in targets if target.tasks], WorkFolder(dest)
+    if dry_run or not work.path.exists():  # Otherwise the job checks, and clears what a killed one left.
+        check_destinations(dest, targets, overwrite)
+    elif not busy:
+        with work.held():
+            pass  # Leaving it clears the results of a job that was killed after its commit.
+    done = list(map(estimate, busy)) if dry_run or not busy else make(dest, busy, pool, overwrite, progress)
+    idle = (target.install_nothing() for target in targets if isinstance(target, Extension) and not target.tasks)
+    summaries = {summary.path: summary for summary in (*done, *idle)}
+    return [summaries[target.path] for target in targets]
 
 
 def _allot_files(scope: Scope, kind: str | Source | None, select: str | None, options: Options) -> allotting.Allotment:

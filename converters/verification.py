@@ -1,38 +1,37 @@
 """`verify`: shows that a dataset holds everything that its sources do, so that they can be deleted."""
 
-import filecmp
-import functools
 import itertools
-import os
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from ..format import ShardsetError, Store, UsageError, Violation
 from ..format.errors import StrPath
 from ..format.spec.manifest import MANIFEST
-from ..format.write.shards import SHARD_SIZE
-from ..format.write.values import plain_metadata
-from .checks.files import FilePart, compare_files
-from .checks.streams import compare_streams
 from .checks.values import OtherNumber
-from .jobs.running import Call, Progress, run_checks
+from .jobs.running import Progress, run_checks
 from .jobs.workers import Workers
 from .kinds.arrays import Arrays
 from .kinds.built_in import NAMED, candidates
 from .kinds.datasets import Datasets
 from .names import by_number, some_of
 from .report import Report, Summary
+from .rounds import finding
+from .rounds.checking import Check, holds_attachment
+from .rounds.ledger import Round, check_all_items_have_a_source, lost_fields, rounds_of
 from .scope import Scope, globs
-from .source import Source, reading
-from .steps import allotting, discovery, documents, grouping, planning
+from .source import Source
+from .steps import allotting, discovery, grouping, planning
+from .steps.allotting import Allotment
+from .steps.discovery import Found
 from .steps.planning import Inventory
 from .steps.record import RULES, Record
+
+Roots = Sequence[Path] | None
+Find = Callable[[Scope], Found]
+Checking = tuple[list[Check], list[Allotment]]
 
 
 def verify(
@@ -54,93 +53,109 @@ def verify(
     """
     dest, pool = Path(dest).resolve(), Workers(workers, executor, scheduler)
     below = [] if (dest / MANIFEST).exists() else [path.parent for path in dest.glob(f"[!.]*/{MANIFEST}")]
-    stores = [Store(path) for path in sorted(below, key=by_number) or [dest]]
-    records = list(map(Record.read, stores))
-    record = records[0]
-    for store, each in zip(stores, records, strict=True):
-        _check_is_a_copy(store, each)
-    roots = _recorded_roots(stores[0], record) if sources is None else discovery.absolute(sources)
-    source = _source(kind, record, dest)
-    # A file that the dataset holds is compared even if it matches what is ignored now.
-    aside, held = Scope(roots, globs(ignore)), {Path(part.name).name for store in stores for part in store.parts}
-    with _blaming_the_rules(record):
-        found = discovery.find(Scope(roots, record.ignore, record.attach), [source], named=True)
-        found = found.without(lambda path: aside.ignores(path) and planning.as_text(Path(path.name)) not in held)
-        available = grouping.datasets_in(found, join_listed=record.rules > 0 and not record.selected)
-        allotment = allotting.allot(found, available, _names(dest, records, list(available), bool(below)))
-        checks = [Check(source, *each) for each in zip(stores, records, allotment.inventories, strict=True)]
-        pool = planning.suited_workers(pool, source, allotment.inventories)
-        run_checks([call for check in checks for call in check.calls()], pool, progress)
-    ignored = [path for path in allotment.skipped if aside.ignores(path)]
-    skipped = [path for path in allotment.skipped if not aside.ignores(path)]
-    _check_nothing_is_left([path for path in skipped if path.is_file()], aside)
-    return Report(
-        source.kind, [check.summary() for check in checks], skipped, allotment.unselected, found.ignored + ignored
-    )
+    # Comparing finds all that page sums would, and can say which value it is.
+    stores = [Store(path, check=False) for path in sorted(below, key=by_number) or [dest]]
+    ledgers = list(map(_checked_rounds, stores))
+    source, ignore = _source(kind, ledgers[0][0].record, dest), globs(ignore)
+    given = None if sources is None else discovery.absolute(sources)
+    held = {Path(part.name).name for store in stores for part in store.parts}
+
+    def find(scope: Scope) -> Found:
+        # A file that the dataset holds is compared even if it matches what is ignored now.
+        aside, found = Scope(_present(scope.roots, dest), ignore), discovery.find(scope, [source], named=True)
+        return found.without(lambda path: aside.ignores(path) and planning.as_text(Path(path.name)) not in held)
+
+    rounds = [each for ledger in ledgers for each in ledger]
+    with _blaming_the_rules(rounds[0].record):
+        plan = _by_place if len({tuple(each.roots) for each in rounds}) > 1 or len(rounds) > len(stores) else _in_order
+        checks, allotments = plan(dest, source, rounds, given, find)
+        inventories = [inventory for allotment in allotments for inventory in allotment.inventories]
+        owned = [_inventory(store, checks, inventories) for store in stores]
+        calls = [call for check in checks for call in check.calls()]
+        run_checks(calls, planning.suited_workers(pool, source, inventories), progress)
+    return _report(source, list(map(_summary, stores, ledgers, owned)), allotments, ignore)
 
 
-@dataclass(frozen=True)
-class Check:
-    source: Source
-    store: Store
-    record: Record
-    inventory: Inventory
+def _checked_rounds(store: Store) -> list[Round]:
+    rounds = rounds_of(store)
+    _check_is_a_copy(store, rounds[0].record)
+    if lost := lost_fields(store):
+        raise ShardsetError(
+            f"lacks what the sources hold as {some_of(list(map(repr, lost)))}, which was dropped or replaced after the "
+            "conversion. Keep the sources, or convert again with --overwrite, and --fields for what you need.",
+            store.path,
+        )
+    return rounds
 
-    def calls(self) -> Iterator[Call]:
-        self._check_parts()
-        self._check_attachments()
-        inputs, arguments = self.inventory.inputs, (self.source, self.store, self.record.options)
-        # A dataset from before layouts were recorded is held to those of today.
-        layouts = list(self.record.part_layouts()) or [each.piece.layout for each in inputs]
-        if len(layouts) != len(inputs):
-            raise ShardsetError(f"records {len(layouts):,} files, but has {len(inputs):,} parts.", self.store.path)
-        places = {part.name: (part, layout) for part, layout in zip(self.store.parts, layouts, strict=True)}
-        if self.record.options.split_after is not None:
-            files = [FilePart(each.piece, *places[each.name]) for each in inputs]
-            yield Call(self.inventory.size, functools.partial(compare_streams, *arguments, files))
-            yield Call(0, functools.partial(_check_documents, self.store, self.record))
-            return
-        reached = dict.fromkeys(places, 0)
-        for group in planning.tasks_of(self.source, inputs, None, SHARD_SIZE, cut_streams=False):
-            files = []
-            for each in group:
-                piece, start, stop = each.piece, reached[each.name], None
-                if piece.stop is not None and piece.stop != piece.count:
-                    with reading(piece.path):
-                        stop = reached[each.name] = start + self.source.items_between(piece, piece.start, piece.stop)
-                files.append(FilePart(piece, *places[each.name], start, stop))
-            yield Call(sum(each.size for each in group), functools.partial(compare_files, *arguments, files))
 
-    def summary(self) -> Summary:
-        options = self.record.options
-        notes = [] if options.fields is None else ["Only the fields chosen with --fields were converted."]
-        notes += [f"Compared after the cast to {dtype}: {name}." for name, dtype in options.declared().items()]
-        return self.inventory.summary(self.store.path, self.store, len(self.store), self.store.nbytes, notes)
+def _in_order(dest: Path, source: Source, rounds: Sequence[Round], given: Roots, find: Find) -> Checking:
+    """For datasets of one round each, whose files are in the order of their parts, wherever they lie."""
+    records = [each.record for each in rounds]
+    found = find(Scope(given or rounds[0].roots, records[0].ignore, records[0].attach))
+    available = grouping.datasets_in(found, join_listed=records[0].rules > 0 and not records[0].selected)
+    names = _names(dest, records, list(available), rounds[0].store.path != dest)
+    allotment = allotting.allot(found, available, names)
+    checks = [Check(source, each, own.inputs) for each, own in zip(rounds, allotment.inventories, strict=True)]
+    for check in checks:
+        _check_order(check)
+    return checks, [allotment]
 
-    def _check_parts(self) -> None:
-        where, end = self.store.path, 0
-        for each, part in itertools.zip_longest(self.inventory.inputs, self.store.parts):
-            if each is None:
-                raise ShardsetError(f"has the part {part.name!r}, but the sources have no such file.", where)
-            if part is None or part.name != each.name or part.start != end:
-                found = "nothing" if part is None else repr(part.name)
-                raise ShardsetError(f"comes next in the sources, but {where} has {found} there.", each.piece.path)
-            metadata = plain_metadata(each.piece.metadata)
-            keys = metadata.keys() | part.metadata.keys() if self.record.rules else metadata.keys() - {"types"}
-            for key in sorted(keys):
-                if (ours := metadata.get(key)) != (theirs := part.metadata.get(key)):
-                    cause = f"has {key!r} as {ours!r:.80}, but {where} says {theirs!r:.80}."
-                    raise ShardsetError(cause, each.piece.path)
-            end = part.stop
-        if end != len(self.store):
-            raise ShardsetError(f"item {end:,} comes from no source file.", where)
 
-    def _check_attachments(self) -> None:
-        stored = self.store.attachments
-        for name, path in self.inventory.attachments.items():
-            with reading(path):
-                if name not in stored or not filecmp.cmp(path, stored[name], shallow=False):
-                    raise ShardsetError(f"its copy in {self.store.path} is missing or differs.")
+def _by_place(dest: Path, source: Source, rounds: Sequence[Round], given: Roots, find: Find) -> Checking:
+    located = finding.locate(rounds, given)
+    allotments = list(finding.allotments(located, find))
+    inputs = finding.inputs_by_round(located, [each for allotment in allotments for each in allotment.inventories])
+    is_parent = rounds[0].store.path != dest
+    if is_parent or not any(each.record.selected or not each.record.rules for each in rounds):
+        _check_converted(dest, [name for allotment in allotments for name in allotment.unselected], is_parent)
+    return [Check(source, each.round, own) for each, own in zip(located, inputs, strict=True)], allotments
+
+
+def _check_order(check: Check) -> None:
+    where = check.round.store.path
+    for each, part in itertools.zip_longest(check.inputs, check.round.parts):
+        if each is None:
+            raise ShardsetError(f"has the part {part.name!r}, but the sources have no such file.", where)
+        if part is None or part.name != each.name:
+            found = "nothing" if part is None else repr(part.name)
+            advice = " Add it with --append." * all(each.name != other.name for other in check.round.parts)
+            raise ShardsetError(f"comes next in the sources, but {where} has {found} there.{advice}", each.piece.path)
+
+
+def _inventory(store: Store, checks: Sequence[Check], inventories: Sequence[Inventory]) -> Inventory:
+    """All that the sources hold for one dataset, whose attachments are checked on the way."""
+    inputs = [each for check in checks if check.round.store.path == store.path for each in check.inputs]
+    paths = {each.piece.path for each in inputs}
+    own = [inventory for inventory in inventories if inventory.inputs[0].piece.path in paths]
+    for name, path in (pair for inventory in own for pair in inventory.attachments.items()):
+        if not holds_attachment(store, name, path):
+            raise ShardsetError(f"its copy in {store.path} is missing or differs.", path)
+    notes = list(dict.fromkeys(note for inventory in own for note in inventory.notes))
+    return Inventory(own[0].name if own else store.path.name, inputs, {}, notes)
+
+
+def _summary(store: Store, rounds: Sequence[Round], inventory: Inventory) -> Summary:
+    check_all_items_have_a_source(store, rounds)
+    options = rounds[0].record.options
+    notes = [] if options.fields is None else ["Only the fields chosen with --fields were converted."]
+    notes += [f"Compared after the cast to {dtype}: {name}." for name, dtype in options.declared().items()]
+    if others := sum(len(each.parts) for each in rounds) - len(inventory.inputs):
+        notes.append(f"Not compared, since they came from other sources: {others:,} of its parts.")
+    return inventory.summary(store.path, store, len(store), store.nbytes, notes)
+
+
+def _report(source: Source, summaries: list[Summary], allotments: Sequence[Allotment], ignore: Sequence[str]) -> Report:
+    skipped, ignored, unselected = list[Path](), list[Path](), list[str]()
+    inventories = [inventory for allotment in allotments for inventory in allotment.inventories]
+    placed = {path for own in inventories for each in own.inputs for path in each.stamp}
+    placed.update(path for own in inventories for path in own.attachments.values())
+    for allotment in allotments:
+        aside, rest = Scope(allotment.found.scope.roots, ignore), [p for p in allotment.skipped if p not in placed]
+        left = [path for path in rest if not aside.ignores(path)]
+        _check_nothing_is_left([path for path in left if path.is_file()], aside)
+        skipped, unselected = skipped + left, unselected + allotment.unselected
+        ignored += [*allotment.found.ignored, *filter(aside.ignores, rest)]
+    return Report(source.kind, summaries, skipped, unselected, ignored)
 
 
 def _check_is_a_copy(store: Store, record: Record) -> None:
@@ -156,12 +171,11 @@ def _check_is_a_copy(store: Store, record: Record) -> None:
         )
 
 
-def _recorded_roots(store: Store, record: Record) -> list[Path]:
-    roots = [Path(os.path.normpath(store.path / source)) for source in record.sources]
+def _present(roots: Sequence[Path], dest: Path) -> Sequence[Path]:
     for root in roots:
         if not root.exists():
-            raise UsageError(f"its source is no longer at {root}. Name it: shardset verify DEST SOURCE", store.path)
-    return discovery.absolute(roots)
+            raise UsageError(f"its source is no longer at {root}. Name it: shardset verify DEST SOURCE", dest)
+    return roots
 
 
 def _source(kind: str | Source | None, record: Record, dest: Path) -> Source:
@@ -181,11 +195,15 @@ def _names(dest: Path, records: Sequence[Record], available: Sequence[str], is_p
     names = list(available) if len(available) == len(records) == 1 else [record.dataset for record in records]
     if missing := set(names) - set(available):
         raise ShardsetError(f"the sources hold no dataset {min(missing)!r}, only {some_of(available)}.", dest)
-    may_be_selected = not is_parent and (records[0].selected or not records[0].rules)
-    for name in sorted(set(available) - set(names)):
-        if not may_be_selected and (is_parent or not _is_converted(dest.parent / name, name)):
-            raise ShardsetError(f"lacks the dataset {name!r} that the sources hold.", dest)
+    if is_parent or not (records[0].selected or not records[0].rules):
+        _check_converted(dest, sorted(set(available) - set(names)), is_parent)
     return names
+
+
+def _check_converted(dest: Path, others: Sequence[str], is_parent: bool) -> None:
+    for name in others:
+        if is_parent or not _is_converted(dest.parent / name, name):
+            raise ShardsetError(f"lacks the dataset {name!r} that the sources hold.", dest)
 
 
 def _is_converted(path: Path, name: str) -> bool:
@@ -217,12 +235,3 @@ def _check_nothing_is_left(files: Sequence[Path], scope: Scope) -> None:
             f"To let it go, verify with --ignore {shlex.quote(names[0])}. Both take globs.",
             files[0],
         )
-
-
-def _check_documents(store: Store, record: Record) -> None:
-    for name, leader in documents.leaders(store, record.options).items():
-        item = 0
-        for lengths in documents.lengths(store, leader, record.options.split_after or 0):
-            if not np.array_equal(lengths, store.lengths(name, item, item + len(lengths))):
-                raise ShardsetError(f"from item {item:,} on, the field {name!r} is not cut at the token.", store.path)
-            item += len(lengths)

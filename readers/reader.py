@@ -133,9 +133,13 @@ class Reader(Dataset[Any], ABC):
             return self.finish.batch(self.finish.values(batch))
         return next(iter(batch.values())) if self.bare else batch
 
+    def as_of(self, items: int | None) -> "Reader":
+        """The reader that the same options gave when its dataset had only so many items, or with None, this one."""
+        return self
+
     def size_in(self, epoch: Epoch) -> int:
         """The samples of an epoch. A resumed one may differ from the reader's own."""
-        return len(self)
+        return len(self.as_of(epoch.items))
 
     def _request(self, index: Any) -> tuple[Ints, Epoch]:
         epoch = index.drawn_in if isinstance(index, Indices) else self.bare_epoch

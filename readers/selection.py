@@ -41,6 +41,12 @@ class Selection:
             real = self._stops > self._starts
             yield self._starts[real], self._stops[real] - 1
 
+    def before(self, stop: int) -> "Selection":
+        """Those of its items whose numbers are below `stop`."""
+        if self._stops is None:
+            return Selection(self._starts[self._starts < stop])
+        return Selection(np.minimum(self._starts, stop), np.minimum(self._stops, stop))
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for firsts, lasts in self.runs():

@@ -4,7 +4,7 @@ import copy
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -46,6 +46,7 @@ class StoreReader(Reader):
     shown_unless: ClassVar[Mapping[str, Any]] = {}  # more of those, which count unless they have these values
     _unaligned: ClassVar[str] = ""  # another way out where fields differ in length
     _unwanted: Sequence[str] = ()  # fields that are read only by name
+    part_count: int | None = None  # of the store's first parts, for a reader `as_of` an earlier time
 
     def __init__(
         self,
@@ -102,6 +103,16 @@ class StoreReader(Reader):
         for reader, items in zip((rest, only), sides, strict=True):
             reader._select(Selection(items))
         return rest, only
+
+    def as_of(self: Self, items: int | None) -> Self:
+        if items is None:
+            return self
+        if items not in self._earlier:
+            then = copy.copy(self)
+            then.part_count = next((past.parts for past in self.store.manifest.history if past.items == items), None)
+            then._select(self.chosen.before(items))
+            self._earlier[items] = then
+        return cast(Self, self._earlier[items])
 
     def spans(self, samples: Ints, epoch: Epoch) -> dict[str, Spans]:
         spans = self._keyed(samples, len(samples), epoch)
@@ -195,9 +206,10 @@ class StoreReader(Reader):
 
     def _keyed(self, samples: Sizes, count: int, epoch: Epoch) -> dict[str, Spans]:
         """The spans of every key, by its final name."""
-        located = self._locate(samples, epoch)
+        reader = self if epoch.items is None else self.as_of(epoch.items)
+        located = reader._locate(samples, epoch)
         return {
-            name: located[key] if key in located else self._derived(key, located, samples, count)
+            name: located[key] if key in located else reader._derived(key, located, samples, count)
             for name, key in self.keys.items()
         }
 
@@ -208,6 +220,8 @@ class StoreReader(Reader):
         return spans.mask(output.marks) if key.extra == ".mask" else spans.length(output.time, count)
 
     def _select(self, selection: Selection) -> None:
+        """A subclass may leave some of the `chosen` items out of its `selection`."""
+        self.chosen, self._earlier = selection, dict[int, StoreReader]()
         self._limit_to(selection)
         self._size = len(self)
 

@@ -22,7 +22,7 @@ LAYERS = {
     "format": ["conformance", "check change", "write", "read", "spec", "system", "dtypes", "errors"],
     "converters": [
         "conversion verification operations",
-        "mapping",
+        "mapping rounds",
         "steps",
         "kinds",
         "items checks",

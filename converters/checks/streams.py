@@ -17,9 +17,10 @@ from .metadata import check_attributes
 from .values import ValueCheck
 
 
-def compare_streams(source: Source, store: Store, options: Options, files: Sequence[FilePart]) -> None:
+def compare_streams(source: Source, store: Store, options: Options, files: Sequence[FilePart], items: range) -> None:
     """A document may run across files, so each field's rows are followed from the first file to the last."""
-    check, positions = ValueCheck(store, options.declared()), dict.fromkeys(store.fields, 0)
+    check, rows = ValueCheck(store, options.declared()), {name: f.rows_of(items) for name, f in store.fields.items()}
+    positions = {name: rows[name].start * field.row_size for name, field in store.fields.items()}
     for piece, part, layout, *_ in files:
         with reading(piece.path):
             tree = source.tree(piece)
@@ -35,8 +36,9 @@ def compare_streams(source: Source, store: Store, options: Options, files: Seque
                 check.elements(store.fields[name], positions[name], array)
                 positions[name] += array.size
     for name, field in store.fields.items():
-        if positions[name] != len(field.values):
-            raise ShardsetError(f"the field {name!r} has more rows than the sources.", store.path)
+        if spare := rows[name].stop * field.row_size - positions[name]:
+            more = "more" if spare > 0 else "fewer"
+            raise ShardsetError(f"the field {name!r} has {more} rows than the sources.", store.path)
 
 
 def _streams(node: Any, name: str | None) -> Iterator[tuple[str | None, Any]]:

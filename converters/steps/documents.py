@@ -40,18 +40,18 @@ def _same_lengths(store: Store, first: str, second: str) -> bool:
     return all(np.array_equal(ours, theirs) for (_, ours), (_, theirs) in pairs)
 
 
-def ends(store: Store, field: str, token: int) -> Iterator[Ints]:
-    """The row after each document, in chunks. What follows the last `token` is a document too."""
-    rows = store.fields[field].rows
-    for start in range(0, rows, SCAN_ROWS):
-        last = store.rows(field, start, min(rows, start + SCAN_ROWS)) == token
-        last[-1] |= start + SCAN_ROWS >= rows
+def ends(store: Store, field: str, token: int, rows: range | None = None) -> Iterator[Ints]:
+    """The row after each document, in chunks. What follows the last `token` in the `rows` is a document too."""
+    rows = range(store.fields[field].rows) if rows is None else rows
+    for start in rows[::SCAN_ROWS]:
+        last = store.rows(field, start, min(rows.stop, start + SCAN_ROWS)) == token
+        last[-1] |= start + SCAN_ROWS >= rows.stop
         yield np.flatnonzero(last) + (start + 1)
 
 
-def lengths(store: Store, field: str, token: int) -> Iterator[Ints]:
-    previous = 0
-    for chunk in filter(len, ends(store, field, token)):
+def lengths(store: Store, field: str, token: int, rows: range | None = None) -> Iterator[Ints]:
+    previous = rows.start if rows else 0
+    for chunk in filter(len, ends(store, field, token, rows)):
         yield np.diff(chunk, prepend=previous)
         previous = chunk[-1]
 

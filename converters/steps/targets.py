@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -47,6 +48,17 @@ class Target:
         with suppress(ShardsetError):
             return work.has_mark(self.claim) and Record.read(Store(self.path)) == self.record
         return False
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self.inventory.metadata | self.record.metadata()
+
+    def install(self, work: WorkFolder, overwrite: bool) -> Summary:
+        """Commit the results of the tasks."""
+        attachments, overwrite = self.inventory.attachments, overwrite or self.may_replace(work)
+        assemble(self.tasks, work, self.path, attachments=attachments, metadata=self.metadata, overwrite=overwrite)
+        store = Store(self.path)
+        return self.inventory.summary(self.path, store, len(store), store.nbytes)
 
 
 def check_destinations(dest: Path, targets: Sequence[Target], overwrite: bool) -> None:
@@ -113,17 +125,16 @@ def _check_unchanged(task: ConversionTask) -> None:
 
 
 def _commit(work: WorkFolder, target: Target, seen: Sequence[str], overwrite: bool) -> Summary:
-    overwrite, metadata = overwrite or target.may_replace(work), target.inventory.metadata | target.record.metadata()
-    attachments, notes = target.inventory.attachments, target.tasks[0].remarks(list(map(work.result, target.tasks)))
-    assemble(target.tasks, work, target.path, attachments=attachments, metadata=metadata, overwrite=overwrite)
-    store = Store(target.path)
-    notes += _fields_not_stored(seen, store, target.record.options)
-    return target.inventory.summary(target.path, store, len(store), store.nbytes, notes)
+    notes = target.tasks[0].remarks(list(map(work.result, target.tasks)))
+    stored = {name for task in target.tasks for name in work.result(task).fields}
+    notes += _fields_not_stored(seen, stored, target.record.options)
+    summary = target.install(work, overwrite)
+    return replace(summary, notes=[*summary.notes, *notes])
 
 
-def _fields_not_stored(seen: Sequence[str], store: Store, options: Options) -> Iterator[str]:
+def _fields_not_stored(seen: Sequence[str], fields: set[str], options: Options) -> Iterator[str]:
     if left_out := [name for name in seen if not options.keeps_some_of(name)]:
         yield f"Left out by --fields: {', '.join(left_out)}."
-    stored = {*store.fields, *(parent for name in store.fields for parent in parents_of(name))}
+    stored = {*fields, *(parent for name in fields for parent in parents_of(name))}
     if empty := [name for name in seen if options.keeps(name) and options.rename.get(name, name) not in stored]:
         yield f"No item has a value for these, so they are no fields: {', '.join(empty)}."

@@ -7,17 +7,16 @@ from typing import Any
 import msgspec
 
 from ..errors import ShardsetError, StrPath, UsageError, os_errors
-from ..read.field import SCAN_ITEMS, Field
+from ..read.field import Field
 from ..read.store import Store
 from ..spec.manifest import MAX_FIELDS, FieldEntry
 from ..write import index
+from ..write.history import RECORD, first_lacking, with_other_fields
 from ..write.linking import link_field, link_values
 from ..write.revision import Revision
 from ..write.stretches import Stretch, stacked
 from ..write.unknown_keys import Homes
 from ..write.values import encode_json, plain_metadata
-
-_RECORD = "conversion"
 
 
 def edit(
@@ -57,17 +56,6 @@ def add_fields_of(revision: Revision, other: Store, *, start: int = 0, replace: 
     _commit(revision, list(entries.values()), homes, [other], {})
 
 
-def first_lacking(field: Field) -> int:
-    """The item from which on a field is absent, as it is from those that were appended without it."""
-    if field.presence is None:
-        return field.items
-    for stop in range(field.items, 0, -SCAN_ITEMS):
-        start = max(0, stop - SCAN_ITEMS)
-        if len(present := field.presence.read(start, stop).nonzero()[0]):
-            return start + int(present[-1]) + 1
-    return 0
-
-
 def check_names(names: Iterable[str], path: StrPath) -> None:
     """Refuse names that one dataset's fields can't have."""
     counts = Counter(list(names))
@@ -104,10 +92,12 @@ def _commit(
 ) -> None:
     old = revision.store.manifest
     check_names(homes, revision.root)
-    if _RECORD in old.metadata and changes.get(_RECORD, old.metadata[_RECORD]) != old.metadata[_RECORD]:
-        raise UsageError(f"its metadata {_RECORD!r} is the record that `verify` needs, so it stays.", revision.root)
+    if RECORD in old.metadata and changes.get(RECORD, old.metadata[RECORD]) != old.metadata[RECORD]:
+        raise UsageError(f"its metadata {RECORD!r} is the record that `verify` needs, so it stays.", revision.root)
     changes = plain_metadata(changes)
     metadata = {key: value for key, value in (old.metadata | changes).items() if changes.get(key, True) is not None}
     joined = tuple(key for key in old.joined_metadata if key not in changes)
     manifest = msgspec.structs.replace(old, fields=tuple(entries), metadata=metadata, joined_metadata=joined)
-    revision.revise(manifest, sources, homes)
+    revision.revise(
+        msgspec.structs.replace(manifest, converted=with_other_fields(revision.store, homes)), sources, homes
+    )

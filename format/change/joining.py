@@ -8,6 +8,7 @@ import msgspec
 
 from ..errors import StrPath, UsageError, os_errors, require_bool
 from ..read.store import Store
+from ..write.history import with_other_fields
 from ..write.linking import joined_metadata, link_attachments, link_field
 from ..write.revision import require_current
 from ..write.staging import Stage
@@ -47,6 +48,8 @@ def join(
             attachments=tuple(link_attachments(stage, stores).values()),
             metadata=metadata,
             joined_metadata=joined,
+            history=(),
+            converted=with_other_fields(base, homes),
         )
         manifest = msgspec.structs.replace(manifest, page_sums=sums_for(stage, manifest.shards(), listed))
         stage.commit(manifest, with_own_keys(manifest, homes, base))

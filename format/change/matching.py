@@ -43,9 +43,12 @@ def _clashes(first: Sequence[Part], second: Sequence[Part]) -> Iterator[tuple[Pa
 
 
 def _shift(part: Part) -> int | None:
-    """How many items are missing before a part whose name ends in its first and last, as "layers.1_0_999.pt" does."""
+    """How many items are missing before a part whose name ends in its first and last, as "layers.1_0_999.pt" does.
+
+    The last may also be the one after its own.
+    """
     numbers = [word for word in _words(part.name) if isinstance(word, int)][-2:]
-    is_range = len(numbers) == 2 and numbers[1] + 1 - numbers[0] == part.stop - part.start
+    is_range = len(numbers) == 2 and part.stop - part.start - (numbers[1] - numbers[0]) in (0, 1)
     return numbers[0] - part.start if is_range else None
 
 

@@ -11,6 +11,7 @@ from ..read.field import Field
 from ..read.store import Store
 from ..spec.manifest import Attachment, FieldEntry, Manifest, Part, Shards, row_shape
 from . import index
+from .history import with_other_items
 from .revision import Revision
 from .stretches import Stretch, stacked
 
@@ -38,10 +39,13 @@ def check_attachment(store: Store, new: Attachment) -> None:
 
 
 def append(revision: Revision, addition: Addition) -> None:
-    revision.revise(_grown(revision, addition))
+    """Commit items that come from no conversion."""
+    manifest = grown(revision, addition)
+    revision.revise(msgspec.structs.replace(manifest, converted=with_other_items(revision.store, manifest)))
 
 
-def _grown(revision: Revision, addition: Addition) -> Manifest:
+def grown(revision: Revision, addition: Addition) -> Manifest:
+    """Write the addition's index, and return the manifest to commit."""
     store, old, lacking = revision.store, revision.store.manifest, (Stretch(addition.items), ())
     names = dict.fromkeys([*store.fields, *addition.fields])
     fields = (_field(revision, name, *addition.fields.get(name, lacking)) for name in names)

@@ -15,10 +15,10 @@ from .staging import Stage, stored_name
 from .unknown_keys import is_same
 
 
-def link_values(stage: Stage, name: str, fields: Iterable[Field]) -> Shards:
-    """The values of some fields, end to end."""
+def link_values(stage: Stage, name: str, fields: Iterable[Field], first: int = 0) -> Shards:
+    """The values of some fields, end to end, in shards that are numbered from `first`."""
     shards = ((field.root, shard) for field in fields for shard in field.values.shards if shard.count)
-    return tuple(_link(stage, *each, "shards", shard_label(name, number)) for number, each in enumerate(shards))
+    return tuple(_link(stage, *each, "shards", shard_label(name, number)) for number, each in enumerate(shards, first))
 
 
 def link_field(stage: Stage, name: str, field: Field) -> FieldEntry:

@@ -62,6 +62,8 @@ def merge(
         manifest = msgspec.structs.replace(
             manifest, additions=() if as_one else _additions(stores), joined_metadata=joined
         )
+        if len(stores) == 1 and parts is None:  # a copy, which `verify` still takes
+            manifest = msgspec.structs.replace(manifest, converted=stores[0].manifest.converted)
         stage.commit(manifest, with_unknown_keys(manifest, stores, same_parts=parts is None))
 
 

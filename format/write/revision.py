@@ -9,6 +9,7 @@ from ..errors import ShardsetError, StrPath, os_errors, raise_first
 from ..read.store import Store
 from ..spec.manifest import MANIFEST, Manifest, PageSums, encode_manifest, read_manifest
 from ..spec.rules import check_manifest
+from .history import history_after
 from .staging import RETIRED, Stage, read_retired
 from .sums import sums_for
 from .unknown_keys import Homes, with_own_keys
@@ -37,7 +38,8 @@ class Revision(Stage):
             is_plain = is_own and old_text == encode_manifest(self.store.manifest, self.root)
             if not is_plain:
                 require_current([self.store], self.root)
-            manifest = msgspec.structs.replace(manifest, page_sums=self._page_sums(manifest, sources))
+            sums, history = self._page_sums(manifest, sources), history_after(self.store, manifest, homes)
+            manifest = msgspec.structs.replace(manifest, page_sums=sums, history=history)
             raise_first(check_manifest(self.root, manifest))
             document = manifest if is_plain else with_own_keys(manifest, homes, self.store)
             if (text := encode_manifest(document, self.root)) != old_text:

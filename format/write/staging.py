@@ -61,7 +61,7 @@ def stored_name(folder: str, label: str, sha256: str, suffix: str) -> str:
 def read_retired(root: Path) -> list[str]:
     """The files that changes in place have left for older readers. The dataset may list some of them again."""
     with suppress(FileNotFoundError):
-        return (root / RETIRED).read_text("ascii", "replace").splitlines()
+        return (root / RETIRED).read_bytes().decode(errors="replace").splitlines()
     return []
 
 

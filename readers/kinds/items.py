@@ -54,11 +54,13 @@ class Items(StoreReader):
         return len(self.selection)
 
     def padded_rows(self, field: str, samples: Ints, epoch: Epoch) -> Ints:
-        return self._padded_rows(field, self.selection.items(samples))
+        return self._padded_rows(field, self.as_of(epoch.items).selection.items(samples))
 
     def padding_of(self, field: str) -> str:
         name = self._budgeted(field)
-        return f"{name} {np.asarray(self._limits.get(name)).tolist()} {self._offered[Key(name)].multiple}"
+        limit = self._limits.get(name)
+        limits = limit[: self.part_count].tolist() if isinstance(limit, np.ndarray) else limit
+        return f"{name} {limits} {self._offered[Key(name)].multiple}"
 
     def most_padded_rows(self, field: str) -> int:
         return max((int(self._padded_rows(field, items).max()) for items in self.selection.chunks()), default=0)

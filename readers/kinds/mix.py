@@ -129,16 +129,19 @@ class Mix(Reader):
             yield 0, samples, samples, Epoch()
             return
         for share, places, cursors in (epoch.blend or self.blend).deal(samples, epoch.number):
-            yield share.source, places, *self._draw(share, cursors, epoch)
+            for some_places, some_cursors in share.by_era(places, cursors):
+                yield share.source, some_places, *self._draw(share, some_cursors, epoch)
 
     def _draw(self, share: Share, cursors: Any, epoch: Epoch) -> tuple[Any, Epoch]:
-        """A source's samples at some of its cursors, or at one, and the laps that they are in."""
+        """A source's samples at some cursors of one era, or at one, and the laps that they are in."""
         reader, seed = self.readers[share.source], hashed(0, epoch.seed or 0, share.salt)
-        laps, inner = divmod(cursors, size := len(reader))
+        era, first_cursor, first_lap = share.era_at(cursors if type(cursors) is int else int(cursors[0]))
+        size = era.size if era else len(reader)
+        laps, inner = divmod(cursors + (first_lap * size - first_cursor), size)
         if share.inner or not isinstance(reader, Mix):  # a Mix has an order of its own
             shuffled = permute(as_array(inner), size, Epoch(seed, laps).keys(MIX))
             inner = shuffled.item() if type(cursors) is int else shuffled
-        return inner, Epoch(None if epoch.seed is None else seed, laps, share.inner)
+        return inner, Epoch(None if epoch.seed is None else seed, laps, share.inner, items=era.items if era else None)
 
     def _with_hidden(self, spans: dict[str, Spans]) -> dict[str, Spans]:
         """A hidden key that only other readers need is all padding."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,12 @@ class Limits:
     most: int | Ints
     by_part: bool
 
+    def as_of(self, items: int | None) -> "Limits":
+        reader = self.reader.as_of(items)
+        if isinstance(self.most, int) or not isinstance(reader, StoreReader):
+            return replace(self, reader=reader)
+        return replace(self, reader=reader, most=self.most[: reader.part_count])
+
     def measure(self, samples: Ints, epoch: Epoch) -> tuple[Ints, Ints, Array]:
         parts = self.reader.parts_of(samples) if self.by_part else np.zeros(len(samples), np.int64)
         most, fill = spread(pick(self.most, parts), len(samples)), np.zeros(len(samples))
@@ -44,7 +50,10 @@ class Limits:
         return {"max_rows": self.max_rows, "by_part": self.by_part}
 
     def identity(self) -> dict[str, Any]:
-        parts = [part.stop for part in self.reader.store.parts] if isinstance(self.reader, StoreReader) else []
+        reader = self.reader
+        parts = (
+            [part.stop for part in reader.store.parts[: reader.part_count]] if isinstance(reader, StoreReader) else []
+        )
         return {
             "max_rows": self.max_rows,
             "batch_size": self.most if isinstance(self.most, int) else _digest(self.most.tolist()),

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sized
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from torch.utils.data import get_worker_info
 
@@ -19,11 +19,11 @@ from ..sampling.epoch import Epoch
 from ..sampling.position import Cursor, Loop, Position
 from ..sampling.ranks import first_announced, rank_and_world
 from ..sampling.schedule import Batching, Schedule, Steps
-from ..state.course import Course, Rules
+from ..state.course import Course, Outgrown, Rules
 from ..state.identity import described, differences
 from .limits import BatchSize, Limits, limits
 from .ordering import order_name, orders_for
-from .weights import weighting
+from .weights import Weighting, weighting
 
 T = TypeVar("T")
 Produce = Callable[[Iterator[Steps]], Generator[tuple[T, Cursor, bool], None, None]]
@@ -47,7 +47,8 @@ class Sampling:
     steps_multiple_of: make an epoch's steps a multiple of this, for gradient accumulation.
     drop_last: drop the last samples instead of sharing them among the ranks.
     even: give a rank that would get nothing a repeated sample, and set `filler`, so all ranks take the same steps.
-    allow_changes: let a state be loaded after the weights, sources or length of a Mix have changed.
+    allow_changes: let a state be loaded after the weights, sources or length of a Mix have changed, or after
+        a dataset has grown. Its epoch is then finished on the old items.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class Sampling:
                 raise UsageError(f"There is no rank {rank} in a world of {world_size}.")
         self.reader, self.seed = reader, whole_number("seed", seed, 0)
         self.epochs = None if epochs is None else whole_number("epochs", epochs)
-        self._weighting = weighting(reader, weights, balance, samples, self.seed)
+        self._weighting, self._weighed_by = weighting(reader, weights, balance, samples, self.seed), (weights, balance)
         by_part = flag("by_part", by_part) or isinstance(batch_size, Mapping) or callable(batch_size)
         is_sorted = by_part or max_rows not in (None, {})
         self._batching = (
@@ -100,8 +101,9 @@ class Sampling:
             flag("drop_last", drop_last),
             flag("even", even),
         )
-        size = self._weighting.size if self._weighting else len(reader)
-        rules = Rules(size, self.order, _JITTER if max_rows and self.order != "sequential" else 0, None)
+        size, quotas = (self._weighting.size, self._weighting.quotas) if self._weighting else (len(reader), None)
+        jitter = _JITTER if max_rows and self.order != "sequential" else 0
+        rules = Rules(size, self.order, jitter, self._orders, quotas)
         if isinstance(reader, Mix):  # it shuffles each source, and another shuffle would undo their taking turns
             rules = rules._replace(order="sequential", blend=reader.blend)
         self._course, self._position = Course(reader, rules), Position(restarts=self.order == "sequential")
@@ -171,7 +173,7 @@ class Sampling:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a saved state, at any world size. A state of other data, seed or order is refused."""
-        self.place(self._course.load(state, self._identity, self._allow_changes), restored=True)
+        self.place(self._course.load(state, self._identity, self._allow_changes, self._recall), restored=True)
         self._lengths = {}
 
     def steps_in(self, epoch: int) -> int:
@@ -248,7 +250,8 @@ class Sampling:
 
     def _samples_of(self, draws: Ints, epoch: Epoch) -> tuple[Ints, Epoch]:
         """Without weights, each sample is drawn once, and has its draw's number."""
-        return self._weighting.quotas.samples(draws, epoch) if self._weighting else (draws, epoch)
+        quotas = self._course.rules(int(epoch.number)).quotas
+        return quotas.samples(draws, epoch) if quotas else (draws, epoch)
 
     def _end_of(self, loop: Loop) -> int | None:
         return None if self.epochs is None else (loop.start.epoch // self.epochs + 1) * self.epochs
@@ -259,27 +262,40 @@ class Sampling:
 
     def _batches_of(self, number: int) -> Batching:
         rules = self._course.rules(number)
-        order, epoch = self._orders.of(rules.order, rules.size, number), Epoch(self.seed, number, rules.blend)
+        order = rules.orders.of(rules.order, rules.size, number)
+        epoch = Epoch(self.seed, number, rules.blend, items=rules.items)
         if isinstance(self._batching, int):
             return EqualBatches(rules.size, self._batching, order, epoch)
         unlike, shuffled = rules.size, self.order != "sequential"
         if isinstance(self.reader, Mix) and rules.blend and rules.jitter:
-            unlike = rules.blend.shortest_lap(list(map(len, self.reader.readers)))
-        elif self._weighting and shuffled:
-            unlike = self._weighting.quotas.shortest_lap
-        measure = functools.partial(self._measure, self._batching)
+            unlike = rules.blend.shortest_lap(list(map(len, self.reader.readers)), number)
+        elif rules.quotas and shuffled:
+            unlike = rules.quotas.shortest_lap
+        measure = functools.partial(self._measure, self._batching.as_of(rules.items))
         return SortedBatches(rules.size, measure, order, epoch, shuffled, rules.jitter, unlike)
 
     def _measure(self, budget: Limits, draws: Ints, epoch: Epoch) -> tuple[Ints, Ints, Array]:
         return budget.measure(*self._samples_of(draws, epoch))
 
+    def _recall(self, then: Outgrown) -> tuple[Rules, dict[str, Any]]:
+        """The rules and the identity that these options gave before the dataset grew."""
+        reader = cast(Reader, self.reader).as_of(then.items)
+        weighed = self._weighting and weighting(reader, *self._weighed_by, then.size, self.seed)
+        size, quotas = (weighed.size, weighed.quotas) if weighed else (len(reader), None)
+        orders = self._orders.with_blocks(then.block_size)
+        rules = self._course.usual._replace(size=size, orders=orders, quotas=quotas, items=then.items)
+        return rules, self._identity_of(reader, rules, weighed)
+
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:
+        return self._identity_of(self.reader, self._course.usual, self._weighting)
+
+    def _identity_of(self, reader: Sized, rules: Rules, weighed: Weighting | None) -> dict[str, Any]:
         return {
-            **(self.reader.identity() if isinstance(self.reader, Reader) else {}),
-            "samples": self._course.usual.size,
-            **({"item weights": self._weighting.digest} if self._weighting else {}),
+            **(reader.identity() if isinstance(reader, Reader) else {}),
+            "samples": rules.size,
+            **({"item weights": weighed.digest} if weighed else {}),
             "seed": self.seed,
-            "order": self._orders.describe(self.order),
-            **({} if isinstance(self._batching, int) else self._batching.identity()),
+            "order": rules.orders.describe(self.order),
+            **({} if isinstance(self._batching, int) else self._batching.as_of(rules.items).identity()),
         }

@@ -16,6 +16,14 @@ from ..ragged import Sizes
 _MOST_WEIGHT = 2**40  # of all shares together, which keeps `_scale` exact
 
 
+class Era(NamedTuple):
+    """The laps that a source made while its dataset had only so many `items`, each of `size` samples."""
+
+    items: int
+    size: int
+    laps: int
+
+
 class Share(NamedTuple):
     """One source in a blend. Its cursor counts all the samples that it has given, over all its laps."""
 
@@ -24,6 +32,29 @@ class Share(NamedTuple):
     salt: int  # what its orders are hashed from. It stays the same when other sources come and go.
     shift: int = 0  # how far its cursor is from where these weights alone would have brought it
     inner: "Blend | None" = None  # for a source that is a Mix: a blend to read it by, shuffled, instead of its own
+    eras: tuple[Era, ...] = ()  # its first laps, if its dataset has grown since
+
+    def outgrown(self, cursor: int, items: int, size: int) -> "Share":
+        """The same, reading a dataset of only so many items up to a cursor, and on to the end of that lap."""
+        left = cursor - sum(era.size * era.laps for era in self.eras)
+        return self._replace(eras=(*self.eras, Era(items, size, -(-left // size)))) if left > 0 else self
+
+    def era_at(self, cursor: int) -> tuple[Era | None, int, int]:
+        """The era that a cursor is in, or None for the present, with its first cursor and its first lap."""
+        first = lap = 0
+        for era in self.eras:
+            if cursor < first + era.size * era.laps:
+                return era, first, lap
+            first, lap = first + era.size * era.laps, lap + era.laps
+        return None, first, lap
+
+    def by_era(self, places: Ints, cursors: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """Some places and their cursors, cut where an era ends."""
+        if not self.eras:
+            yield places, cursors
+            return
+        eras = np.cumsum([era.size * era.laps for era in self.eras]).searchsorted(cursors, "right")
+        yield from ((places[eras == era], cursors[eras == era]) for era in np.unique(eras))
 
 
 @dataclass(frozen=True)
@@ -57,10 +88,14 @@ class Blend:
             left -= taken
         return cursors
 
-    def shortest_lap(self, sizes: Sequence[int]) -> int:
-        """The positions in which the first of the sources, of these sizes, is read through."""
-        total = sum(share.weight for share in self.shares)
-        return min(sizes[share.source] * total // share.weight for share in self.shares if share.weight)
+    def shortest_lap(self, sizes: Sequence[int], epoch: int) -> int:
+        """The positions in which the first of the sources, now of these sizes, is read through as an epoch begins."""
+        total, laps = sum(share.weight for share in self.shares), []
+        for share, cursor in zip(self.shares, self.cursors(epoch), strict=True):
+            if share.weight:
+                era = share.era_at(cursor)[0]
+                laps.append((era.size if era else sizes[share.source]) * total // share.weight)
+        return min(laps)
 
     def through(self, cursors: Sequence[int], epoch: int, position: int = 0) -> "Blend":
         """The blend of these weights that has these cursors at that position."""

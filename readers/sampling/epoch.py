@@ -21,6 +21,7 @@ class Epoch(NamedTuple):
     number: Sizes = 0
     blend: Blend | None = None  # for a Mix, where the run has left its own
     draws: Ints | None = None  # what tells some samples apart, where the epoch has one several times
+    items: int | None = None  # how many the dataset had, if it has grown since the epoch began
 
     def of(self, samples: slice) -> "Epoch":
         """The same, for some of the samples that this is for."""

@@ -38,6 +38,9 @@ class Orders:
     def lanes(self, size: int, epoch: int) -> Lanes:
         return Lanes(size, self._lanes, self.block_size, Epoch(self.seed, epoch))
 
+    def with_blocks(self, block_size: int) -> "Orders":
+        return Orders(self.seed, block_size, self._lanes)
+
     def describe(self, name: str) -> str:
         """With whatever else decides that order."""
         blocks = f"blocks of {self.block_size}"

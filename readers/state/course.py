@@ -1,21 +1,26 @@
 """A run's course: what each of its epochs is drawn by. A state saves that with a cursor, and loading one sets it."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple, cast
 
 import msgspec
 
 from ...format import ShardsetError
 from ..kinds.mix import Mix
 from ..sampling.blend import Blend
+from ..sampling.orders import Orders
 from ..sampling.position import Cursor
-from .identity import described, differences
-from .sources import Reunion, SavedBlend, SavedSource
+from ..sampling.quotas import Quotas
+from ..store_reader import StoreReader
+from .growth import changed, grown_from, growth
+from .identity import Difference, described, differences
+from .sources import Positive, Reunion, SavedBlend, SavedSource
 from .version1 import upgraded
 
 VERSION = 2
 Natural = Annotated[int, msgspec.Meta(ge=0)]
 _OF_BLEND = ("samples", "weights", "sources")  # what `allow_changes` lets differ in a Mix's identity
+_GROW = "Pass allow_changes=True to finish its epoch on the old items, and read the new ones from the next on."
 
 
 class Rules(NamedTuple):
@@ -24,11 +29,29 @@ class Rules(NamedTuple):
     size: int
     order: str
     jitter: float
-    blend: Blend | None
+    orders: Orders
+    quotas: Quotas | None = None
+    blend: Blend | None = None
+    items: int | None = None  # that the dataset had, if it has grown since the epoch began
+
+
+class Outgrown(msgspec.Struct):
+    """What the `Rules` were of an epoch that began on a dataset's first `items`."""
+
+    items: Natural
+    size: Natural
+    block_size: Positive
+
+
+# Gives the rules and the identity that the run's options would have had then.
+Recall = Callable[[Outgrown], tuple[Rules, dict[str, Any]]]
 
 
 class State(msgspec.Struct, omit_defaults=True):
-    """`order` and `jitter` are the `Rules` of its epoch, and `since` is the `Course`'s."""
+    """`order`, `jitter` and `outgrown` are the `Rules` of its epoch, and `since` is the `Course`'s.
+
+    The order "lanes" chooses its `block_size` by the data, so that is kept for when the data has grown.
+    """
 
     version: int
     epoch: Natural
@@ -39,6 +62,8 @@ class State(msgspec.Struct, omit_defaults=True):
     jitter: float
     blend: SavedBlend | None = None
     since: list[Natural] = []
+    outgrown: Outgrown | None = None
+    block_size: Positive | None = None
 
 
 class Course:
@@ -61,6 +86,9 @@ class Course:
         rules = self.rules(cursor.epoch)
         state = State(VERSION, *cursor, identity, rules.order, rules.jitter)
         state.since = list(self.since[:2]) if self.since != Cursor() else []
+        state.block_size = self.usual.orders.block_size if rules.order == "lanes" else None
+        if rules.items is not None:
+            state.outgrown = Outgrown(rules.items, rules.size, rules.orders.block_size)
         if isinstance(self._reader, Mix) and rules.blend:
             state.fingerprint = {name: value for name, value in identity.items() if name not in ("weights", "sources")}
             state.blend = SavedBlend.of(rules.blend, cursor, self._reader, identity)
@@ -68,17 +96,33 @@ class Course:
         plain: dict[str, Any] = msgspec.to_builtins(state)
         return plain
 
-    def load(self, given: Any, identity: dict[str, Any], allow_changes: bool) -> Cursor:
+    def load(self, given: Any, identity: dict[str, Any], allow_changes: bool, recall: Recall) -> Cursor:
         """Changes nothing if it raises."""
         state = self._parse(given)
         if isinstance(self._reader, Mix) and state.blend:
             reunion = Reunion(state.blend, self._reader, identity)
             return self._load_mix(reunion, state, _cursor_of(state, state.blend.length), identity, allow_changes)
-        _require_same(state.fingerprint, identity)
-        cursor = _cursor_of(state, self.usual.size)
-        self._resumed = {cursor.epoch: self.usual._replace(jitter=state.jitter)} if cursor.position else {}
-        self.since = Cursor(*state.since[:2])
+        if (items := grown_from(self._reader, state.fingerprint)) is None:
+            _require_same(changed(self._reader, state.fingerprint, identity))
+            rules, since = self.usual, Cursor(*state.since[:2])
+        else:
+            rules = self._rules_before(items, state, allow_changes, recall)
+            since = Cursor(state.epoch + bool(state.position))
+        rules = recall(state.outgrown)[0] if state.outgrown else rules
+        cursor = _cursor_of(state, rules.size)
+        self._resumed = {cursor.epoch: rules._replace(jitter=state.jitter)} if cursor.position else {}
+        self.since = since
         return cursor
+
+    def _rules_before(self, items: int, state: State, allow_changes: bool, recall: Recall) -> Rules:
+        """The rules of a state that was saved when the dataset had only so many items."""
+        saved = state.fingerprint
+        rules, ours = recall(Outgrown(items, saved.get("samples", 0), state.block_size or self.usual.orders.block_size))
+        free = () if state.position else ("item weights",)  # no epoch is left to finish by the old ones
+        _require_same(found for found in changed(self._reader, saved, ours) if found.name not in free)
+        if not allow_changes:
+            raise ShardsetError(f"{growth(cast(StoreReader, self._reader), items)} since the state was saved. {_GROW}")
+        return rules
 
     def _load_mix(
         self, reunion: Reunion, state: State, cursor: Cursor, identity: dict[str, Any], allow_changes: bool
@@ -86,9 +130,10 @@ class Course:
         saved, length, changes = state.fingerprint, self.usual.size, [*reunion.changes()]
         changes += [f"the length was {saved.get('samples')} and is {length}"] * (saved.get("samples") != length)
         free = (*_OF_BLEND, "padding") if changes and reunion.has_other_readers else _OF_BLEND  # it is listed by reader
-        _require_same(
-            *({name: value for name, value in side.items() if name not in free} for side in (saved, identity))
-        )
+        sides = ({name: value for name, value in side.items() if name not in free} for side in (saved, identity))
+        _require_same(differences(next(sides), next(sides)))
+        if (growths := reunion.growths()) and not allow_changes:
+            raise ShardsetError(f"{growths[0]} since the state was saved. {_GROW}")
         if changes and not allow_changes:
             raise ShardsetError(
                 f"The saved state is of another blend: {'; '.join(changes[:8])}. "
@@ -99,8 +144,10 @@ class Course:
         in_turn = state.order == "sequential" and "max_rows" not in saved
         if cursor.position and not (changes and in_turn):
             blend, retired = reunion.new_blend(old.cursors(cursor.epoch + 1), Cursor(cursor.epoch + 1))
-            finishing = reunion.finishing_blend(cursor)
-            self._resumed = {cursor.epoch: Rules(old.length, state.order, state.jitter, finishing)}
+            finishing = reunion.outgrown(reunion.finishing_blend(cursor), cursor.epoch + 1)
+            self._resumed = {
+                cursor.epoch: Rules(old.length, state.order, state.jitter, self.usual.orders, blend=finishing)
+            }
             changed_at = Cursor(cursor.epoch + 1)
         else:
             reached = old.cursors(cursor.epoch, cursor.position)
@@ -108,6 +155,7 @@ class Course:
             blend, retired = reunion.new_blend(reached, cursor)
             self._resumed, changed_at = {}, cursor._replace(step=0)
         self.since = changed_at if changes else Cursor(*state.since[:2])
+        blend = reunion.outgrown(blend, cursor.epoch + bool(cursor.position))
         self.usual, self._retired = self.usual._replace(blend=blend), retired
         return cursor
 
@@ -122,8 +170,8 @@ class Course:
         raise ShardsetError(f"This is not a state of a shardset loader, of version {VERSION} or less: {given!r:.200}.")
 
 
-def _require_same(saved: dict[str, Any], ours: dict[str, Any]) -> None:
-    if found := described(differences(saved, ours)):
+def _require_same(changes: Iterator[Difference]) -> None:
+    if found := described(changes):
         raise ShardsetError(f"The saved state is of another run: {found}. Undo that, or choose a place with seek().")
 
 

@@ -4,16 +4,19 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Optional
+from typing import Annotated, Any, Optional, cast
 
 import msgspec
 
 from ...format import ShardsetError
 from ..kinds.mix import Mix
-from ..sampling.blend import Blend, Share
+from ..sampling.blend import Blend, Era, Share
 from ..sampling.position import Cursor
-from .identity import described, differences
+from ..store_reader import StoreReader
+from .growth import changed, grown_from, growth
+from .identity import Difference, described, differences
 
+Positive = Annotated[int, msgspec.Meta(ge=1)]
 _LAST = 2**31  # the place of a source that has been removed
 
 
@@ -43,9 +46,11 @@ class SavedSource(msgspec.Struct, omit_defaults=True):
     name: str | None = None
     inner: InnerBlend | None = None
     place: int = 0  # among the Mix's readers, which pairs sources that are otherwise alike
+    eras: list[tuple[Positive, Positive, Positive]] = []
 
     def share(self, source: int, weight: int) -> Share:
-        return Share(source, weight, self.salt, 0, self.inner.blend() if self.inner else None)
+        eras = tuple(Era(*era) for era in self.eras)
+        return Share(source, weight, self.salt, 0, self.inner.blend() if self.inner else None, eras)
 
 
 class SavedBlend(msgspec.Struct):
@@ -61,7 +66,8 @@ class SavedBlend(msgspec.Struct):
         for share, cursor in zip(blend.shares, blend.cursors(at.epoch, at.position), strict=True):
             what = identity["sources"][share.source], identity["weights"][share.source]
             name, inner = names.get(share.source), InnerBlend.of(share.inner)
-            sources.append(SavedSource(*what, share.weight, share.salt, cursor, name, inner, share.source))
+            eras = [(era.items, era.size, era.laps) for era in share.eras]
+            sources.append(SavedSource(*what, share.weight, share.salt, cursor, name, inner, share.source, eras))
         return cls(sources, blend.length, blend.nearest)
 
 
@@ -76,16 +82,18 @@ class Reunion:
         for number, source in enumerate(saved):
             if source.name in named:
                 self._readers[number] = reader = named[source.name]
-                if found := described(differences(source.identity, identity["sources"][reader])):
+                if found := described(self._differences(source, reader)):
                     advice = "Undo that, or give it a new name and pass allow_changes=True to read it from its start."
                     raise ShardsetError(f"The saved state has another source {source.name!r}: {found}. {advice}")
         self._new = sorted(set(range(len(mix.readers))) - set(self._readers.values()))
         for number in sorted(set(range(len(saved))) - set(self._readers), key=lambda n: (saved[n].place, n)):
-            alike = (n for n in self._new if not any(differences(saved[number].identity, identity["sources"][n])))
+            alike = (n for n in self._new if not any(self._differences(saved[number], n)))
             if (found_reader := next(alike, None)) is not None:
                 self._readers[number] = found_reader
                 self._new.remove(found_reader)
         self._gone = [source for number, source in enumerate(saved) if number not in self._readers]
+        olds = {reader: grown_from(mix.readers[reader], saved[n].identity) for n, reader in self._readers.items()}
+        self._grown = {reader: items for reader, items in olds.items() if items is not None}
 
     @property
     def has_other_readers(self) -> bool:
@@ -99,7 +107,7 @@ class Reunion:
         if any("sources" in source.identity for source in gone) and any("sources" in sources[n] for n in new):
             raise ShardsetError(
                 "A Mix inside the Mix has changed, and its sources would start again. Undo that. "
-                "Only the outermost Mix of a run may change."
+                "Only the outermost Mix of a run may change, or have sources that grow."
             )
         if len(gone) == len(new) == 1:
             yield described(differences(gone[0].identity, sources[new[0]], f"source {self._label(new[0])} "))
@@ -108,6 +116,18 @@ class Reunion:
         for number, reader in self._readers.items():
             if not math.isclose(before := self._saved[number].fraction, weights[reader]):
                 yield f"the share of source {self._label(reader)} was {before:.4g} and is {weights[reader]:.4g}"
+
+    def growths(self) -> list[str]:
+        return [growth(cast(StoreReader, self._mix.readers[reader]), items) for reader, items in self._grown.items()]
+
+    def outgrown(self, blend: Blend, epoch: int) -> Blend:
+        """The blend in which sources that have grown are read as they were, until their first lap from an epoch on."""
+        shares = []
+        for share, cursor in zip(blend.shares, blend.cursors(epoch), strict=True):
+            items = self._grown.get(share.source)
+            size = 0 if items is None else len(self._mix.readers[share.source].as_of(items))
+            shares.append(share.outgrown(cursor, items, size) if items and size else share)
+        return replace(blend, shares=tuple(shares))
 
     def old_blend(self, at: Cursor) -> Blend:
         """What the state's own epoch was dealt by. A source that is gone has the number -1."""
@@ -136,6 +156,9 @@ class Reunion:
                 shares[reader] = source.share(reader, 0), cursor
         blend = replace(own, shares=tuple(shares[s.source][0]._replace(weight=s.weight) for s in own.shares))
         return blend.through([shares[s.source][1] for s in own.shares], at.epoch, at.position), retired
+
+    def _differences(self, source: SavedSource, number: int) -> Iterator[Difference]:
+        return changed(self._mix.readers[number], source.identity, self._identity["sources"][number])
 
     def _new_salts(self) -> dict[int, int]:
         return dict(zip(self._new, itertools.count(1 + max(source.salt for source in self._saved))))

@@ -60,10 +60,11 @@ def _counts(flat: dict[str, Any], prefix: str) -> list[int] | None:
 
 
 def _field_digests(reader: object) -> dict[str, dict[str, str]]:
-    """By the fingerprint that a dataset had, before each of its later fields was added: its fields' digests then."""
+    """By the fingerprint that a dataset had, before it grew or gained a field: its fields' digests then."""
     if isinstance(reader, Mix):
         return {old: new for source in reader.readers for old, new in _field_digests(source).items()}
     if not isinstance(reader, StoreReader):
         return {}
     fields = [(name, field.digest) for name, field in reader.store.fields.items()]
-    return {old: dict(fields[:count]) for count, old in enumerate(reader.store.fingerprints(), 1)}
+    present = {old: dict(fields[:count]) for count, old in enumerate(reader.store.fingerprints(), 1)}
+    return {past.fingerprint: past.digests for past in reader.store.manifest.history} | present

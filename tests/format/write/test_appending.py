@@ -20,7 +20,7 @@ def schema(store):
 def check_appends(tmp_path, runs):
     """Appending runs of items gives what writing them at once does, and each earlier version can still be read."""
     versions = [pickle.dumps(write(tmp_path / "set", run, append=True)) for run in runs]
-    store, whole = Store(tmp_path / "set"), write(tmp_path / "whole", sum(runs, []))
+    store, whole = Store(tmp_path / "set"), write(tmp_path / "whole", itertools.chain(*runs))
     assert_same(list(store), list(whole))
     assert schema(store) == schema(whole)
     for version, count in zip(versions, itertools.accumulate(map(len, runs)), strict=True):

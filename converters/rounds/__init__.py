@@ -1,0 +1,1 @@
+"""A dataset is converted in rounds: the first makes it, and each append adds one."""
