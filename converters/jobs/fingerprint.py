@@ -106,7 +106,7 @@ class _Pickler(pickle.Pickler):
         module = value if isinstance(value, ModuleType) else _home_of(value)
         file, name = getattr(module, "__file__", None), getattr(value, "__qualname__", value.__name__).encode()
         closure = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
-        if module is not None and _is_installed(module):
+        if module is not None and is_installed(module):
             line = value.__code__.co_firstlineno if isinstance(value, FunctionType) else 0  # Lambdas share a name.
             return module.__name__.encode(), name, line, file_stamp(file or ""), closure
         self.folders.update([Path(file).parent] if file else [])
@@ -131,7 +131,7 @@ def _wrapper_parts(wrapper: Any) -> tuple[Any, ...]:
     """A wrapper may have code and state of its own."""
     if isinstance(wrapper, MethodType):
         return (wrapper.__func__,)
-    is_library = _is_installed(sys.modules[type(wrapper).__module__]) and not isinstance(wrapper, functools.partial)
+    is_library = is_installed(sys.modules[type(wrapper).__module__]) and not isinstance(wrapper, functools.partial)
     return (
         ()
         if is_library
@@ -163,7 +163,7 @@ def _is_slot(member: Any) -> bool:
     return type(member).__name__ in ("member_descriptor", "getset_descriptor", "_tuplegetter")
 
 
-def _is_installed(module: ModuleType) -> bool:
+def is_installed(module: ModuleType) -> bool:
     package, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
     if package == __name__.partition(".")[0]:
         return True

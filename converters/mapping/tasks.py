@@ -19,7 +19,7 @@ from ..options import parents_of
 from ..source import Piece, Source
 from ..steps.planning import Input, tasks_of
 from ..steps.tasks import ConversionTask, names_under
-from .function import UserFunction
+from .function import BatchFunction, UserFunction
 from .records import Records, records_of
 from .results import as_fields, columns_of
 
@@ -38,11 +38,11 @@ class MappedTask(ConversionTask):
     function: UserFunction
 
     def feed(self, piece: Piece, writer: Writer, settler: Settler, seen: dict[str, None]) -> None:
-        given, first = writer.metadata.setdefault("given", {}), 0
+        given, first, call = writer.metadata.setdefault("given", {}), 0, self.function.call
         for number, records in enumerate(self._records(piece)):
             given.update(dict.fromkeys(records))
             try:
-                self._add(writer, settler, self._result(records), seen)
+                self._add(writer, settler, self._result(call, records), seen)
             except (_Raised, ShardsetError) as error:
                 if isinstance(error, ShardsetError) and isinstance(error.__cause__, OSError):
                     raise
@@ -70,10 +70,10 @@ class MappedTask(ConversionTask):
     def _records(self, piece: Piece) -> Iterator[Records]:
         return records_of(self.source.read(piece), self.function.batch_size)
 
-    def _result(self, records: Records) -> Batch:
+    def _result(self, call: BatchFunction, records: Records) -> Batch:
         given = dict(records)
         try:
-            columns = columns_of(_called(self.function, records))
+            columns = columns_of(_called(call, records))
         except ShardsetError:
             raise
         except Exception as error:  # A generator among the results runs only now.
@@ -94,7 +94,9 @@ class MappedTask(ConversionTask):
         declared = self.options.declared()
         try:
             with tempfile.TemporaryDirectory() as folder, Writer(Path(folder), fields=declared) as writer:
-                self._add(writer, Settler(self.traits, declared), self._result(copy.deepcopy(records)), {})
+                self._add(
+                    writer, Settler(self.traits, declared), self._result(self.function.call, copy.deepcopy(records)), {}
+                )
         except (_Raised, ShardsetError) as error:
             return error
         return None
@@ -124,9 +126,9 @@ def _for_function(source: Source, whole: Input) -> Input:
     return replace(whole, piece=piece)
 
 
-def _called(function: UserFunction, records: Records) -> Any:
+def _called(call: BatchFunction, records: Records) -> Any:
     try:
-        return function.call(records)
+        return call(records)
     except ShardsetError as error:
         raise _Raised from error
 
