@@ -12,8 +12,10 @@ from ...format.dtypes import Array, DType, bits
 
 # Moments are an array [7, columns], with these rows. The spread is the sum of squared distances from the mean.
 COUNT, MEAN, SPREAD, LEAST, GREATEST, NANS, INFINITIES = range(7)
-BLOCK = 1 << 16  # elements that stay in the CPU's cache as float64
+BLOCK = 1 << 18  # elements that stay in the CPU's cache as float64
 LANES = 1 << 10  # numpy is slow on rows that are much shorter
+SAMPLE_ROWS = 16
+NEAR_ZERO = 16  # times the range of some values
 
 
 def no_moments(columns: int) -> Array:
@@ -55,7 +57,7 @@ def _pooled(parts: Array) -> Array:
 @np.errstate(all="ignore")
 def _of_lanes(rows: Array) -> Array:
     moments, step = no_moments(rows.shape[1]), BLOCK // rows.shape[1]
-    origin = _first_finite(rows)
+    origin = _origin(rows)
     for start in range(0, len(rows), step):
         _add_block(moments, _widened(rows[start : start + step]), origin)
     # Until here, the rows of the mean and the spread hold the sums of the distances and of their squares.
@@ -66,17 +68,20 @@ def _of_lanes(rows: Array) -> Array:
     return moments
 
 
-def _first_finite(rows: Array) -> Array:
-    """Of each column, or else 0."""
-    first: Array = rows[0].astype(np.float64)
-    if not np.isfinite(first).all():
+def _origin(rows: Array) -> Array:
+    """Each column's first finite value; or 0, which need not be subtracted, if that is about as near to its values."""
+    sample = rows[:SAMPLE_ROWS].astype(np.float64)
+    first: Array = sample[0]
+    if not np.isfinite(sample).all():
         first = rows[np.isfinite(_widened(rows)).argmax(axis=0), np.arange(len(first))].astype(np.float64)
-    return np.where(np.isfinite(first), first, 0)
+        return np.where(np.isfinite(first), first, 0)
+    return np.where(np.abs(first) <= NEAR_ZERO * np.ptp(sample, axis=0), 0, first)
 
 
 def _add_block(moments: Array, block: Array, origin: Array) -> None:
     least, greatest, distances = block.min(axis=0), block.max(axis=0), block.astype(np.float64)
-    distances -= origin
+    if origin.any():
+        distances -= origin
     if not (np.isfinite(least.min()) and np.isfinite(greatest.max())):
         finite = np.isfinite(block)
         moments[NANS] += np.isnan(block).sum(axis=0)

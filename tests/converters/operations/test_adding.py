@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from support.conversions import assert_items, snapshot
+from support.datasets import write
+
+from shardset.converters import add_fields
+from shardset.format import ShardsetError, Store, UsageError, Writer, merge, validate
+
+ITEMS = [{"x": np.full((n % 5, 2), n, "f4"), "name": f"item {n}"} for n in range(30)]
+SMALL = {"workers": 0, "batch_size": 4, "task_size": 400}
+
+
+@pytest.fixture
+def store(new):
+    return write(new, ITEMS)
+
+
+def sums(batch):
+    return {"y": [x.sum(1) for x in batch["x"]]}
+
+
+def interrupt(done, total):
+    if done > total / 2:
+        raise KeyboardInterrupt
+
+
+def test_only_the_new_values_are_written(new, store):
+    before = snapshot(new)
+    assert add_fields(new, sums, ["x"], **SMALL).fields == {"y": "float32[*]"}
+    after = Store(new)
+    assert_items(after, [item | {"y": item["x"].sum(1)} for item in ITEMS])
+    assert after.fields["y"].offsets is after.fields["x"].offsets
+    changed = {name for name, data in snapshot(new).items() if data != before.get(name)}
+    assert {name for name in changed if not name.startswith(("shards/y-", "index/sums"))} == {"manifest.json"}
+    assert not validate(new)
+    assert_items(store, ITEMS)
+
+
+def test_a_function_may_change_the_batch_and_hand_it_back(new, store):
+    def function(batch):
+        assert list(batch) == ["x"]
+        for x in batch["x"]:
+            x += 1
+        batch["first"] = [x[0, 0] if len(x) else None for x in batch["x"]]
+        return batch
+
+    add_fields(new, function, fields="x", cast={"first": "int8"}, **SMALL)
+    assert_items(Store(new), [item | ({"first": np.int8(n + 1)} if n % 5 else {}) for n, item in enumerate(ITEMS)])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda batch: {"name": batch["x"]}, "has the field 'name' already.*replace='name'"),
+        (lambda batch: batch, "has the field 'x' already"),
+        (lambda batch: None, "0 results for 1 items"),
+        (lambda batch: {"y": [1 for name in batch["name"] if name != "item 17"]}, "new: record 17 .* one for each"),
+    ],
+)
+def test_a_refusal_changes_nothing(new, store, function, message):
+    with pytest.raises(ShardsetError, match=message):
+        add_fields(new, function, **SMALL)
+    assert Store(new).manifest == store.manifest
+
+
+def test_replacing_and_filling_are_asked_for(new, store, tmp_path):
+    add_fields(new, sums, ["x"], fill="y", **SMALL)
+    write(tmp_path / "more", ITEMS[:7])
+    merge([new, tmp_path / "more"], new, overwrite=True)
+    with pytest.raises(UsageError, match="fill='y', only the last 7"):
+        add_fields(new, sums, ["x"], **SMALL)
+    assert [add_fields(new, sums, ["x"], fill="y", **SMALL).items for _ in range(2)] == [7, 0]
+    add_fields(new, lambda batch: {"x": [x * 2 for x in batch["x"]]}, ["x"], replace="x", **SMALL)
+    assert_items(Store(new), [item | {"x": item["x"] * 2, "y": item["x"].sum(1)} for item in ITEMS + ITEMS[:7]])
+
+
+@pytest.mark.parametrize(("weight", "resumes"), [(2.0, True), (3.0, False)])
+def test_results_are_reused_only_for_the_same_model(new, store, weight, resumes):
+    def applying(weight):
+        model = torch.nn.Linear(2, 1, bias=False)
+        torch.nn.init.constant_(model.weight, weight)
+        return torch.no_grad()(lambda batch: {"y": [model(torch.from_numpy(x))[:, 0] for x in batch["x"]]})
+
+    with pytest.raises(KeyboardInterrupt):
+        add_fields(new, applying(2.0), ["x"], progress=interrupt, **SMALL)
+    seen = []
+    add_fields(new, applying(weight), ["x"], progress=lambda done, _: seen.append(done), **SMALL)
+    assert (seen[0] > 0) == resumes
+    assert_items(Store(new), [item | {"y": item["x"].sum(1) * weight} for item in ITEMS])
+
+
+def test_other_jobs_are_refused_meanwhile(new, store):
+    def others(*_):
+        for job in (lambda: add_fields(new, sums, **SMALL), lambda: Writer(new, overwrite=True)):
+            with pytest.raises(ShardsetError, match="another job"):
+                job()
+
+    add_fields(new, sums, progress=others, workers=0)
+    assert "y" in Store(new).fields
