@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..format import ShardsetError
@@ -27,10 +28,9 @@ class Batch:
 def entries(values: Any, lengths: NDArray[Any] | None) -> Iterator[Any]:
     """Each item's value, from one field of a Batch."""
     if lengths is None:
-        yield from values
-    else:
-        ends = itertools.accumulate(map(int, lengths), initial=0)
-        yield from (values[start:stop] for start, stop in itertools.pairwise(ends))
+        return iter(values)
+    ends = [0, *np.cumsum(lengths, dtype=np.int64).tolist()]
+    return (values[start:stop] for start, stop in itertools.pairwise(ends))
 
 
 def dicts_of(batch: Batch) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,5 @@
 """What a function returns: a dict of lists, arrays or tensors, which becomes a Batch."""
 
-import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -57,7 +56,8 @@ def _fields(name: str, column: Any, whole: Collection[str]) -> Iterator[tuple[st
     if type(column) is np.ndarray or _is_plain(column):
         yield name, (column, None)
         return
-    column = [value if type(value) is np.ndarray else _without_tensors(name, value) for value in column]
+    if set(map(type, column)) != {np.ndarray}:
+        column = [_without_tensors(name, value) for value in column]
     if joined := _end_to_end(column):
         yield name, joined
     else:
@@ -66,10 +66,10 @@ def _fields(name: str, column: Any, whole: Collection[str]) -> Iterator[tuple[st
 
 
 def _is_plain(column: list[Any]) -> bool:
-    """Numbers, text, or flat lists of those, as a tokenizer gives."""
+    """Numbers, text, or lists that start with those, as a tokenizer gives. The Settler looks at each entry."""
     types = set(map(type, column))
     if types == {list}:
-        return SCALARS.issuperset(map(type, itertools.chain.from_iterable(column)))
+        return SCALARS.issuperset(type(entry[0]) for entry in column if entry)
     return all(kind in SCALARS or issubclass(kind, np.number | np.bool_) for kind in types)
 
 
