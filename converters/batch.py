@@ -1,9 +1,9 @@
 """Items as a source yields them: one at a time, or many as columns."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ class Batch:
 def entries(values: Any, lengths: NDArray[Any] | None) -> Iterator[Any]:
     """Each item's value, from one field of a Batch."""
     if lengths is None:
-        return iter(values)
+        return iter(cast(Iterable[Any], values))
     ends = [0, *np.cumsum(lengths, dtype=np.int64).tolist()]
     return (values[start:stop] for start, stop in itertools.pairwise(ends))
 

@@ -41,6 +41,16 @@ def test_after_a_fault_at_any_step_the_rerun_gives_the_same_bytes(old, write, fa
     assert int(result.stdout) > 50 // stride
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "stride"), [("SIGKILL", 1), ("SIGINT", 7), ("full", 7)])
+@pytest.mark.parametrize("job", ["map", "add", "replace", "export"])
+def test_after_a_fault_at_any_step_of_a_job_on_a_dataset(tmp_path, job, fault, stride):
+    script = [sys.executable, TESTS / "converters/jobs/interrupt_operations.py", tmp_path / "root", job, fault]
+    result = subprocess.run([*script, str(stride)], env=ENVIRONMENT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout) > 30 // stride
+
+
 def test_a_write_that_fails_halfway(old, new):
     legacy_files.npy_len(old, [np.ones((100_000, 8), np.float32)])
     limit = (

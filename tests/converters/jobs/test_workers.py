@@ -10,12 +10,13 @@ import pytest
 from support import legacy_files
 from support.conversions import refused, snapshot
 
-from shardset.converters import convert, verify
+from shardset.converters import add_fields, convert, export, stats, verify
 from shardset.converters.jobs.workers import Workers
 from shardset.converters.kinds.npy_len import NpyLen
-from shardset.format import Store, UsageError
+from shardset.format import Store, UsageError, Writer
 
 OPTIONS = {"task_size": 700, "shard_size": 200}
+SCALE = 1
 
 
 def unbroken(old):
@@ -79,6 +80,23 @@ def test_dask_gives_the_same_bytes(old, new, kind, scheduler):
     convert(old, new, scheduler=scheduler, **OPTIONS)
     verify(new, scheduler=scheduler)
     assert snapshot(new) == unbroken(old)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pool", ["scheduler", "workers"])
+def test_jobs_on_a_dataset_give_the_same_bytes_elsewhere(tmp_path, scheduler, pool, monkeypatch):
+    def run(root, **choice):
+        with Writer(root / "data") as writer:
+            writer.extend({"x": np.random.default_rng(0).random((435, 2))}, lengths={"x": np.arange(30)})
+        add_fields(root / "data", lambda batch: {"y": [x * SCALE for x in batch["x"]]}, task_size=900, **choice)
+        convert(root / "data", root / "new", map=lambda batch: {"y": batch["y"][::2]}, task_size=900, **choice)
+        export(root / "new", root / "x.parquet", **choice)
+        return snapshot(root), stats(root / "new", "y", **choice).std.tolist()
+
+    monkeypatch.setattr("shardset.converters.operations.exporting.GROUP_BYTES", 900)
+    monkeypatch.setattr("shardset.converters.operations.statistics.LEAST_TASK_BYTES", 900)
+    monkeypatch.setitem(globals(), "SCALE", 3)  # A worker that imported this module would not see that.
+    assert run(tmp_path / "a", **{pool: scheduler if pool == "scheduler" else 2}) == run(tmp_path / "b", workers=0)
 
 
 @pytest.mark.slow
