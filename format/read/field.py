@@ -68,6 +68,10 @@ class Field:
         sums = [(role, [shard.sha256 for shard in shards]) for role, _, shards in self.entry.columns()]
         return hashlib.sha256(json.dumps([self.items, self.describe(), sums]).encode()).hexdigest()[:16]
 
+    def rows_of(self, items: range) -> range:
+        """The rows of a run of items."""
+        return range(self.span(items[0])[0], sum(self.span(items[-1]))) if items else range(0)
+
     def spans(self, items: Ints, take: Take) -> tuple[Ints, Ints]:
         """The first row and the length of each of some items."""
         if self.offsets is None:

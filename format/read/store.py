@@ -94,6 +94,12 @@ class Store:
             running.update("".join(shard.sha256 for *_, shards in field.columns() for shard in shards).encode())
             yield running.hexdigest()[:16]
 
+    def with_manifest(self, manifest: Manifest) -> "Store":
+        """Another view of the same files."""
+        view = Store.__new__(Store)
+        view.__setstate__((self.path, manifest, self.io, self.check))
+        return view
+
     def field(self, name: str) -> Field:
         if not isinstance(name, str) or name not in self.fields:
             raise UsageError(f"there is no field {name!r}.{suggest(name, self.fields)}", self.path)

@@ -91,6 +91,23 @@ class PageSums(msgspec.Struct, frozen=True):
     starts: dict[Checksum, Count]
 
 
+class Milestone(msgspec.Struct, frozen=True):
+    """The dataset before a change in place. `digests` has its fields' of that time, or "" if those values are gone."""
+
+    items: Count
+    parts: Count
+    fingerprint: str
+    digests: dict[str, str]
+
+
+class Converted(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a conversion's `fields` are called now, and the runs of items and of parts that came from elsewhere."""
+
+    fields: dict[str, str | None]
+    other_items: tuple[tuple[Count, Count], ...] = ()
+    other_parts: tuple[tuple[Count, Count], ...] = ()
+
+
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     """The root of a shardset dataset."""
 
@@ -104,6 +121,8 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     additions: tuple[Count, ...] = ()
     joined_metadata: tuple[str, ...] = ()
     page_sums: tuple[PageSums, ...] = ()
+    history: tuple[Milestone, ...] = ()
+    converted: Converted | None = None
 
     def shards(self) -> Iterator[Shard]:
         """The files of every column, as often as they are listed."""

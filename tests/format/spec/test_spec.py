@@ -45,7 +45,9 @@ def test_the_published_schema_is_current():
     assert json.loads(published) == json.loads(manifest.json_schema()), "write manifest.json_schema() to the file"
 
 
-@pytest.mark.parametrize("heading", ["Manifest", "Field", "Shard", "Part", "Attachment", "Sums entry"])
+@pytest.mark.parametrize(
+    "heading", ["Manifest", "Field", "Shard", "Part", "Attachment", "Sums entry", "Milestone", "Converted"]
+)
 def test_the_tables_of_keys_match_the_code(heading):
     fields = msgspec.structs.fields(
         getattr(manifest, {"Field": "FieldEntry", "Sums entry": "PageSums"}.get(heading, heading))
