@@ -21,12 +21,11 @@ def growth(reader: StoreReader, items: int) -> str:
 
 def changed(reader: object, saved: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[Difference]:
     """How a saved identity differs from `ours`, which is that of the reader as of the items that it has grown from."""
-    if not isinstance(reader, StoreReader) or not isinstance(data := saved.get("data"), Mapping):
+    if not isinstance(reader, StoreReader) or (items := grown_from(reader, saved)) is None:
         return differences(saved, ours)
-    if (items := grown_from(reader, saved)) is not None:
-        ours = {**ours, "data": _digests(reader, items), "subset": _subset(reader.as_of(items), saved.get("subset"))}
-    read = {name: digest for name, digest in data.items() if name in reader.fields}
-    return differences({**saved, "data": read or data}, ours)
+    ours = {**ours, "data": _digests(reader, items), "subset": _subset(reader.as_of(items), saved.get("subset"))}
+    read = {name: digest for name, digest in saved["data"].items() if name in reader.fields}
+    return differences({**saved, "data": read or saved["data"]}, ours)
 
 
 def _digests(reader: StoreReader, items: int) -> dict[str, str | None]:
