@@ -56,7 +56,9 @@ def test_recipes_reach_every_weight_of_their_models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe_files.write(tmp_path)
     names = run(RECIPES)
-    weights = [weight for name in ("model", "vocoder", "encoder", "decoder") for weight in names[name].parameters()]
+    weights = [
+        weight for name in ("model", "probe", "vocoder", "encoder", "decoder") for weight in names[name].parameters()
+    ]
     assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in weights)
 
 

@@ -68,7 +68,8 @@ class Workers:
                     "Run the same command again, perhaps with fewer --workers."
                 ) from None
             finally:
-                for future in numbers:
+                # A pool of our own processes is killed instead, and loky would hang on a future that was cancelled.
+                for future in numbers if self.threads or self.executor or self.scheduler else ():
                     future.cancel()
 
     @contextmanager

@@ -16,17 +16,32 @@ def tiny_model(family):
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
+def tiny_tokenizer():
+    import tokenizers
+    import transformers
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{number}": number for number in range(50)}, "w0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="w1")
+
+
 def write(root):
     rng, old = np.random.default_rng(0), root / "old"
     tiny_model("gpt2").save_pretrained(root / "models/base")
+    tiny_tokenizer().save_pretrained(root / "models/base")
+    for day in ("monday", "tuesday"):
+        legacy_files.npy_len(root / "dumps" / day, [rng.random((n, 8), np.float32) for n in rng.integers(30, 60, 20)])
     legacy_files.pt_chunk(old / "activations", torch.randn(3, 7, 8))
 
     def tokens():
         return rng.integers(2, 50, rng.integers(3, 90)).tolist()
 
+    def text():
+        return " ".join(f"w{number}" for number in tokens())
+
     records = {
-        "web": [{"input_ids": tokens()} for _ in range(20)],
-        "chats": [{"input_ids": (ids := tokens()), "loss_mask": [0, 0] + [1] * len(ids[2:])} for _ in range(20)],
+        "web": [{"text": text()} for _ in range(20)],
+        "chats": [{"prompt": "w2 w3", "answer": text()} for _ in range(20)],
         "pairs": [{key: tokens() for key in ("prompt", "chosen", "rejected")} for _ in range(8)],
     }
     for name, lines in records.items():

@@ -66,6 +66,16 @@ def test_bad_choices_of_workers(old, new, options):
     refused(old, new, "workers", UsageError, **options)
 
 
+@pytest.mark.slow
+def test_an_error_with_many_calls_waiting_ends_the_process():
+    script = (
+        "import time; from shardset.converters.jobs.workers import Workers\n"
+        "Workers(2).run([lambda: 1 / 0] + [lambda: time.sleep(1)] * 30, print)"
+    )
+    errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60).stderr
+    assert "ZeroDivisionError" in errors and "InvalidStateError" not in errors
+
+
 @pytest.fixture(scope="module")
 def scheduler():
     distributed = pytest.importorskip("distributed")
