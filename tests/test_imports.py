@@ -22,7 +22,7 @@ LAYERS = {
     "format": ["conformance", "check change", "write", "read", "remote", "spec", "system", "dtypes", "errors", "urls"],
     "converters": [
         "conversion verification operations",
-        "mapping",
+        "mapping rounds",
         "steps",
         "kinds",
         "items checks",
