@@ -134,7 +134,8 @@ class Loader(Sampling):
 
     def _visits(self, steps: Steps) -> Visits:
         number = int(steps.epoch.number)
-        return self._orders.lanes(self._course.rules(number).size, number).visits(steps.positions)
+        rules = self._course.rules(number)
+        return rules.orders.lanes(rules.size, number).visits(steps.positions)
 
     def _groups(self, plans: Iterator[list[Callable[[], Group]]], helping: bool) -> Generator[Group, None, None]:
         """`augment` never runs in the loop's thread, whose autocast and grad mode would reach only some batches."""

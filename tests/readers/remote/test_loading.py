@@ -86,6 +86,18 @@ def test_a_mix_of_places_resumes_a_local_run(server, data):
     assert_same(batches(remote), wanted[3:])
 
 
+def test_lanes_resume_in_a_bucket_that_has_grown(server, stream):
+    def resumed(source, **options):
+        loader = Loader(Windows(source, 2048, **options), 64, order="lanes", lanes=4, epochs=2, allow_changes=True)
+        loader.load_state_dict(before.state_dict())
+        return batches(loader)
+
+    before = Loader(Windows(stream, 2048), 64, order="lanes", lanes=4, epochs=2)
+    before.seek(0, 1500)
+    write(stream, [{"x": np.arange(300, 60000, dtype="u2")}], append=True)
+    assert_same(resumed(URL, storage_options=server.options()), resumed(stream))
+
+
 def test_scattered_items_of_a_large_index(server):
     lengths = np.random.default_rng(0).integers(1, 4, 40_000)
     local = Items(
