@@ -1,7 +1,8 @@
 PYTHON ?= python3
+MICROMAMBA ?= micromamba
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-all lint bench
+.PHONY: demo test test-slow test-all lint bench seaweedfs
 
 demo: .venv/installed-test
 	$(BIN)/python examples/demo.py
@@ -13,6 +14,8 @@ test-slow: .venv/installed-test .venv/installed-frameworks
 	$(BIN)/pytest -m slow
 
 test-all: test test-slow
+
+seaweedfs: .venv/seaweedfs/bin/weed
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/loading.py cached
@@ -34,3 +37,9 @@ $(BIN)/python:
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
 	touch $@
+
+# The S3 server of the slow tests. It is one program, moved into place only once it is whole.
+.venv/seaweedfs/bin/weed: | $(BIN)/python
+	rm -rf .venv/seaweedfs .venv/seaweedfs-new
+	$(MICROMAMBA) create --yes --quiet --prefix "$(CURDIR)/.venv/seaweedfs-new" --channel conda-forge seaweedfs=4.18
+	mv .venv/seaweedfs-new .venv/seaweedfs
