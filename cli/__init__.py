@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from . import conformance, convert, datasets, validate
+from . import conformance, convert, copy, datasets, validate
 from .terminal import clean, errors
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command(context_settings={"ignore_unknown_options": True})(datasets.show)  # so that -1 is an item
 for command in (convert.convert, convert.verify, datasets.info, validate.validate, datasets.merge, datasets.upgrade):
     app.command()(command)
+app.command()(copy.copy)
 app.add_typer(conformance.app, name="conformance")
 
 

@@ -9,6 +9,7 @@ from .errors import ShardsetError, UsageError, Violation
 from .read.field import Field
 from .read.store import Store
 from .spec.manifest import Part
+from .transfer.copying import copy
 from .write.merging import merge, resplit
 from .write.writer import Writer
 
@@ -21,6 +22,7 @@ __all__ = [
     "Violation",
     "Writer",
     "clean",
+    "copy",
     "edit",
     "join",
     "merge",

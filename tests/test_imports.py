@@ -19,7 +19,18 @@ FORBIDDEN = {
 }
 # Inside each package, from the top down. A module may import only from its own room and from later lines.
 LAYERS = {
-    "format": ["conformance", "check change", "write", "read", "remote", "spec", "system", "dtypes", "errors", "urls"],
+    "format": [
+        "conformance",
+        "check change transfer",
+        "write",
+        "read",
+        "remote",
+        "spec",
+        "system",
+        "dtypes",
+        "errors",
+        "urls",
+    ],
     "converters": [
         "conversion verification",
         "steps",

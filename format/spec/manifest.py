@@ -109,10 +109,13 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
         """The files of every column, as often as they are listed."""
         return (shard for field in self.fields for _, _, column in field.columns() for shard in column)
 
+    def listings(self) -> list[Shard | Attachment]:
+        """The same, and then all other files."""
+        return [*self.shards(), *self.attachments, *(sums.file for sums in self.page_sums)]
+
     def files(self) -> dict[str, Shard | Attachment]:
         """Every file of the dataset but the manifest, by path."""
-        files: list[Shard | Attachment] = [*self.shards(), *self.attachments, *(sums.file for sums in self.page_sums)]
-        return {file.path: file for file in files}
+        return {file.path: file for file in self.listings()}
 
 
 class _Stamp(msgspec.Struct):
@@ -142,6 +145,10 @@ def read_manifest(root: Path, *, strict: bool = False) -> Manifest:
     `strict` also finds repeated keys, and bad text under unknown ones, which takes several times as long. It is
     for checking alone: its metadata may be cut down, as `outline_json` says.
     """
+    return parse_manifest(root / MANIFEST, manifest_text(root), strict=strict)
+
+
+def manifest_text(root: Path) -> bytes:
     path = root / MANIFEST
     with os_errors(path, "read it"):
         if not path.exists():
@@ -149,7 +156,10 @@ def read_manifest(root: Path, *, strict: bool = False) -> Manifest:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_MANIFEST_BYTES:
             raise Violation("manifest-file", path, f"is not a regular file of at most {MAX_MANIFEST_BYTES:,} bytes.")
-        text = path.read_bytes()
+        return path.read_bytes()
+
+
+def parse_manifest(path: Path, text: bytes, *, strict: bool = False) -> Manifest:
     if strict:
         return _parse_strictly(path, text)
     with suppress(*JSON_ERRORS):

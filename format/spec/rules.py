@@ -32,10 +32,14 @@ def check_field(root: Path, field: FieldEntry, items: int) -> Iterator[Violation
         yield Violation(rule, root / MANIFEST, f"field {field.name!r} {found}", field=field.name)
 
 
-def locate(root: Path, path: str) -> str:
-    """Where a listed file is, provided that this is inside the dataset. Paths would cost more than the system calls."""
+def require_safe(root: Path, path: str) -> None:
     if not _SAFE_PATH.fullmatch(path):
         raise Violation("path-safe", root / MANIFEST, f"lists {path!r}, which is not a safe path inside the dataset.")
+
+
+def locate(root: Path, path: str) -> str:
+    """Where a listed file is, provided that this is inside the dataset. Paths would cost more than the system calls."""
+    require_safe(root, path)
     file, linked = os.fspath(root), False
     for name in path.split("/"):
         file = os.path.join(file, name)

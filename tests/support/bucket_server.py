@@ -7,6 +7,7 @@ import base64
 import re
 import sys
 import threading
+import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -36,6 +37,7 @@ class BucketServer(ThreadingHTTPServer):
         self.root, self.endpoint = Path(root), f"http://127.0.0.1:{self.server_port}"
         self.requests, self.sent, self.fault, self.tags = [], 0, lambda request: None, True
         self.lock, self.closing, self.parts = threading.Lock(), threading.Event(), {}
+        self.notes = {}  # the metadata of each version of a file
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
@@ -114,6 +116,7 @@ class Handler(BaseHTTPRequestHandler):
         if request.headers.get("if-match", tag) != tag:
             return (412,)
         headers = {"Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"} | ({"ETag": tag} if self.server.tags else {})
+        headers |= self.server.notes.get(tag, {})
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", ""))
         if not wanted or self.fault == "whole":
             return 200, file.read_bytes(), headers
@@ -125,7 +128,8 @@ class Handler(BaseHTTPRequestHandler):
             return 206, stream.read(stop - start), headers | {"Content-Range": f"bytes {start}-{stop - 1}/{size}"}
 
     def write(self, request, file):
-        parts, data = self.server.parts, request.body
+        parts, data, upload = self.server.parts, request.body, request.query.get("uploadId")
+        notes = {name: value for name, value in request.headers.items() if "-meta-" in name}
         if "delete" in request.query:
             keys = re.findall("<Key>(.*?)</Key>", data.decode())
             for key in keys:
@@ -133,22 +137,24 @@ class Handler(BaseHTTPRequestHandler):
             deleted = "".join(f"<Deleted><Key>{key}</Key></Deleted>" for key in keys)
             return 200, f"<DeleteResult>{deleted}</DeleteResult>".encode()
         if request.method == "DELETE":
-            parts.pop(file, None) if "uploadId" in request.query else file.unlink(missing_ok=True)
+            parts.pop(upload, None) if upload else file.unlink(missing_ok=True)
             return (204,)
         if "uploads" in request.query:
-            parts[file] = {}
-            return 200, b"<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
+            parts[upload := uuid.uuid4().hex] = {}, notes
+            return 200, f"<Result><UploadId>{upload}</UploadId></Result>".encode()
         if "partNumber" in request.query:
-            parts[file][int(request.query["partNumber"])] = data
+            parts[upload][0][int(request.query["partNumber"])] = data
             return 200, b"", {"ETag": '"part"'}
-        if "uploadId" in request.query:
-            data = b"".join(part for _, part in sorted(parts.pop(file).items()))
+        if upload:
+            pieces, notes = parts.pop(upload)
+            data = b"".join(part for _, part in sorted(pieces.items()))
         tag = tag_of(file) if file.is_file() else None
         if request.headers.get("if-match", tag) != tag or (tag and "if-none-match" in request.headers):
             return (412,)
         file.parent.mkdir(parents=True, exist_ok=True)
         (new := self.server.root / ".upload").write_bytes(data)
         new.replace(file)
+        self.server.notes[tag_of(file)] = notes
         done = f"<CompleteMultipartUploadResult><ETag>{tag_of(file)}</ETag></CompleteMultipartUploadResult>"
         return 200, done.encode() if "uploadId" in request.query else b"", {"ETag": tag_of(file)}
 

@@ -1,0 +1,1 @@
+"""Copying a dataset between folders and buckets."""

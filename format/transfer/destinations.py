@@ -1,0 +1,164 @@
+"""Where a copy writes. A file appears whole or not at all, and only once its last chunk has passed the check.
+
+So what a killed copy leaves is of use to the next. It means nothing until a manifest lists it. Nothing is deleted.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from .. import system
+from ..errors import ShardsetError, StrPath, UsageError, Violation, os_errors
+from ..remote.bucket import Bucket
+from ..remote.failures import Conflict, NoSuchObject
+from ..remote.services import StorageOptions
+from ..spec.manifest import MANIFEST, manifest_text
+from ..spec.rules import locate
+from ..urls import split_url
+from ..write.revision import require_own_folder
+from ..write.staging import FOLDERS, RETIRED, Stage, checksum, read_retired
+from .edition import Edition, ListedFile
+from .origins import AHEAD, CHUNK, Chunks, fetch_edition
+
+_MOST_PARTS = 10_000  # of one upload, on S3 and GCS
+_UPLOAD_TIMEOUT = 300  # the wait for an answer includes sending, and all uploads share the link
+_CONTENT, _CLAIM = "sha256", "claim"  # keys of an object's metadata, which goes when anyone writes the object again
+
+
+class Destination(Protocol):
+    root: Path
+    old: Edition | None
+
+    def holds(self, path: str, file: ListedFile) -> bool:
+        """Whether the content at `path` is known to be that of `file`."""
+
+    def claim(self, path: str, file: ListedFile) -> bool:
+        """Keep a path for this content, unless other content has it."""
+
+    def put(self, path: str, file: ListedFile, chunks: Chunks) -> None: ...
+
+    def publish(self, new: Edition) -> None:
+        """Make `new` the dataset, provided that this is still `old`."""
+
+    def close(self) -> None: ...
+
+
+class FolderDestination(Stage):
+    """The dataset's lock keeps all rivals out."""
+
+    old: Edition | None
+
+    def __init__(self, path: StrPath) -> None:
+        super().__init__(path, overwrite=True)
+
+    def holds(self, path: str, file: ListedFile) -> bool:
+        with os_errors(self.root / path, "read it"):
+            target = Path(locate(self.root, path))
+            return target.is_file() and target.stat().st_size == file.size and checksum(target) == file.sha256
+
+    def claim(self, path: str, file: ListedFile) -> bool:
+        return not os.path.lexists(self.root / path)
+
+    def put(self, path: str, file: ListedFile, chunks: Chunks) -> None:
+        scratch, target = self.scratch(), locate(self.root, path)
+        with os_errors(target, "write it"):
+            try:
+                self._write(scratch, chunks, is_long=file.size > CHUNK)
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.replace(scratch, target)
+            except BaseException:
+                scratch.unlink(missing_ok=True)
+                raise
+
+    def publish(self, new: Edition) -> None:
+        with os_errors(self.root, "write the dataset"):
+            for folder in {path.rpartition("/")[0] for path in new.files}:
+                system.sync_folder(self.root / folder)
+            if retired := self.old and self.old.files.keys() - new.files.keys():
+                self._replace(self.root / RETIRED, "\n".join(sorted({*read_retired(self.root), *retired})).encode())
+            if not (self.old and self.old.text == new.text):
+                self._install(new.text, [])
+
+    def _write(self, scratch: Path, chunks: Chunks, is_long: bool) -> None:
+        with open(scratch, "wb") as stream:
+            for chunk in chunks:
+                stream.write(chunk)
+                if is_long:
+                    self.start_writeback(scratch)
+        system.sync_file(scratch)
+
+    def _check_place(self) -> None:
+        super()._check_place()
+        require_own_folder(self.root)
+
+    def _take_place(self) -> None:
+        super()._take_place()
+        self.old = Edition(self.root, manifest_text(self.root)) if (self.root / MANIFEST).exists() else None
+
+
+class BucketDestination:
+    """There is no lock. Rivals write one path only with the same content, and the manifest only on a condition."""
+
+    def __init__(self, url: StrPath, options: StorageOptions | None) -> None:
+        self._bucket = Bucket(url, options)
+        if split_url(os.fspath(url))[0] in ("http", "https", "hf"):
+            raise UsageError("can only be read. Copy to a folder, or to s3://, gs:// or az://.", url)
+        self._uploads = Bucket(url, {"timeout": _UPLOAD_TIMEOUT, **(options or {})})
+        self.root = self._bucket.url
+        self.old, self._condition = self._look()
+        with self._bucket.calling("", "list it") as store:
+            pages = (page for folder in FOLDERS for page in store.list(folder, chunk_size=1000))
+            self._sizes = {meta["path"]: meta["size"] for page in pages for meta in page}
+
+    def holds(self, path: str, file: ListedFile) -> bool:
+        return self._sizes.get(path) == file.size and self._notes(path).get(_CONTENT) == file.sha256
+
+    def claim(self, path: str, file: ListedFile) -> bool:
+        """An upload in parts can have no condition, so an empty object takes the place first."""
+        if path not in self._sizes:
+            with suppress(Conflict), self._bucket.calling(path, "write it") as store:
+                store.put(path, b"", mode="create", attributes={_CLAIM: file.sha256})
+                return True
+        notes = self._notes(path)
+        return file.sha256 in (notes.get(_CLAIM), notes.get(_CONTENT))
+
+    def put(self, path: str, file: ListedFile, chunks: Chunks) -> None:
+        in_parts, part = file.size > CHUNK, max(CHUNK, -(-file.size // _MOST_PARTS))
+        options = {"use_multipart": in_parts, "chunk_size": part, "max_concurrency": AHEAD}
+        content = chunks if in_parts else b"".join(chunks)
+        with self._uploads.calling(path, "write it") as store:
+            store.put(path, content, attributes={_CONTENT: file.sha256}, **options)
+
+    def publish(self, new: Edition) -> None:
+        if self.old and self.old.text == new.text:
+            return
+        try:
+            with self._uploads.calling(MANIFEST, "write it") as store:
+                store.put(MANIFEST, new.text, mode=self._condition)
+        except Conflict:
+            now, _ = self._look()
+            if not (now and now.text == new.text):  # as when the answer to our own request was lost
+                problem = "another job committed a dataset there meanwhile, which stays as it is."
+                raise Conflict(f"{problem} Look at it, and then copy again if need be.", self.root) from None
+
+    def close(self) -> None:
+        pass
+
+    def _look(self) -> tuple[Edition | None, Any]:
+        """The dataset that is there, and the condition that it still is."""
+        try:
+            old, version = fetch_edition(self._bucket) or (None, {})
+        except Violation as error:
+            raise ShardsetError(
+                f"{error.found} A copy replaces only a dataset: choose another place.", error.path
+            ) from None
+        if old and "e_tag" not in version:
+            problem = "the server gives no ETag, so the dataset there can't be replaced safely."
+            raise ShardsetError(f"{problem} Choose another destination.", self.root)
+        return old, version or "create"
+
+    def _notes(self, path: str) -> dict[str, str]:
+        with suppress(NoSuchObject):
+            return self._bucket.get(path, {"head": True}, lambda result: dict(result.attributes))
+        return {}
