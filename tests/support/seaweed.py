@@ -67,13 +67,14 @@ def _free_ports(count):
 
 
 def _becomes_ready(server, options):
-    """The S3 port opens before the volumes are there. The first write also makes the bucket."""
+    """The port opens before the volumes are there. The first write makes the bucket, and the second may wait 20 s."""
     client = {"allow_http": True, "timeout": timedelta(seconds=30)}
     store = S3Store(BUCKET, config=options, client_options=client, retry_config={"max_retries": 0})
     deadline = time.monotonic() + _PATIENCE
     while server.poll() is None and time.monotonic() < deadline:
         with suppress(BaseError, OSError):
-            store.put("ready", os.urandom(2**20))
+            for _ in range(3):
+                store.put("ready", os.urandom(2**16))
             return True
         time.sleep(0.2)
     return False
