@@ -32,7 +32,8 @@ LAYERS = {
         "urls",
     ],
     "converters": [
-        "conversion verification",
+        "conversion verification operations",
+        "mapping",
         "steps",
         "kinds",
         "items checks",
