@@ -159,7 +159,7 @@ def manifest_text(root: Path) -> bytes:
         return path.read_bytes()
 
 
-def parse_manifest(path: Path, text: bytes, *, strict: bool = False) -> Manifest:
+def parse_manifest(path: Path, text: bytes, strict: bool = False) -> Manifest:
     if strict:
         return _parse_strictly(path, text)
     with suppress(*JSON_ERRORS):
