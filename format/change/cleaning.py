@@ -2,12 +2,14 @@
 
 import os
 import re
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import StrPath, os_errors, require_bool
+from ..spec.pages import digest
 from ..write.revision import Revision
-from ..write.staging import FOLDERS, RETIRED, checksum, delete, read_retired
+from ..write.staging import FOLDERS, RETIRED, delete, read_retired
 
 _STORED_NAME = re.compile(r"[A-Za-z0-9_-]*-([0-9a-f]{16})(\.[A-Za-z0-9]{1,16})?")
 
@@ -47,4 +49,7 @@ def _files_of(root: Path) -> list[str]:
 def _is_named_by_content(path: Path) -> bool:
     """Such a file is shardset's, even if a tool that keeps no list of retired files has left it."""
     named = _STORED_NAME.fullmatch(path.name)
-    return named is not None and path.is_file() and not path.is_symlink() and checksum(path).startswith(named[1])
+    if named is None or path.is_symlink() or not path.is_file():
+        return False
+    with FileIO(path) as file:
+        return digest(file)[0].startswith(named[1])

@@ -15,10 +15,8 @@ from ..read.remote_column import column_maker
 from ..remote.files import RemoteFile, RemoteShard
 from ..remote.folder import RemoteFolder
 from ..spec.header import data_start, open_listed
-from ..spec.manifest import Attachment, Manifest, PageSums, Shard
+from ..spec.manifest import Listed, Manifest, PageSums, Shard
 from ..spec.pages import digest
-
-Listed = Shard | Attachment
 
 
 class LocalFiles:

@@ -11,11 +11,11 @@ from ..errors import StrPath, Violation
 from ..read.field import Field
 from ..read.remote import remote_folder
 from ..remote.services import StorageOptions
-from ..spec.manifest import Manifest, read_manifest
+from ..spec.manifest import Listed, Manifest, read_manifest
 from ..spec.rules import check_field, check_manifest
 from ..urls import as_path
 from .contents import check_index, check_values
-from .places import Listed, LocalFiles, RemoteFiles
+from .places import LocalFiles, RemoteFiles
 from .sums import Summed, check_sums, sums_by_checksum
 
 _THREADED_BYTES = 2**20  # a smaller file is hashed sooner than a thread takes it over

@@ -47,8 +47,11 @@ class RemoteFolder:
         return call()
 
     def read_manifest(self, strict: bool = False) -> Manifest:
+        return self.from_manifest(lambda text: parse_manifest(self.root / MANIFEST, text, strict))
+
+    def from_manifest(self, parse: Callable[[bytes], T]) -> T:
         try:
-            return self.persist(lambda: parse_manifest(self.root / MANIFEST, self._text(), strict))
+            return self.persist(lambda: parse(self._text()))
         except NoSuchObject:
             found = f"is not a dataset: it has no {MANIFEST}. If a copy was interrupted, run it again."
             raise Violation("manifest-present", self.root, found) from None

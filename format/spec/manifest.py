@@ -84,6 +84,9 @@ class Attachment(msgspec.Struct, frozen=True):
     sha256: Checksum
 
 
+Listed = Shard | Attachment
+
+
 class PageSums(msgspec.Struct, frozen=True):
     """A file of CRC-32s. `starts` gives, by a shard's SHA-256, the element that is the sum of its first page."""
 
@@ -109,11 +112,11 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
         """The files of every column, as often as they are listed."""
         return (shard for field in self.fields for _, _, column in field.columns() for shard in column)
 
-    def listings(self) -> list[Shard | Attachment]:
+    def listings(self) -> list[Listed]:
         """The same, and then all other files."""
         return [*self.shards(), *self.attachments, *(sums.file for sums in self.page_sums)]
 
-    def files(self) -> dict[str, Shard | Attachment]:
+    def files(self) -> dict[str, Listed]:
         """Every file of the dataset but the manifest, by path."""
         return {file.path: file for file in self.listings()}
 
@@ -145,7 +148,7 @@ def read_manifest(root: Path, *, strict: bool = False) -> Manifest:
     `strict` also finds repeated keys, and bad text under unknown ones, which takes several times as long. It is
     for checking alone: its metadata may be cut down, as `outline_json` says.
     """
-    return parse_manifest(root / MANIFEST, manifest_text(root), strict=strict)
+    return parse_manifest(root / MANIFEST, manifest_text(root), strict)
 
 
 def manifest_text(root: Path) -> bytes:

@@ -9,11 +9,11 @@ import msgspec
 
 from ..errors import ShardsetError, StrPath, UsageError, require_bool
 from ..remote.services import StorageOptions
-from ..spec.manifest import encode_manifest
+from ..spec.manifest import Listed, encode_manifest
 from ..urls import as_path, is_url
 from ..write.staging import stored_name
 from .destinations import BucketDestination, Destination, FolderDestination
-from .edition import Edition, ListedFile
+from .edition import Edition
 from .origins import BucketOrigin, FolderOrigin
 from .traffic import Traffic
 
@@ -34,7 +34,7 @@ class Copied(NamedTuple):
 
 
 class _Arrival(NamedTuple):
-    file: ListedFile
+    file: Listed
     path: str
     was_sent: bool
 
@@ -81,7 +81,7 @@ def _require_no_loss(old: Edition, new: Edition) -> None:
         raise ShardsetError(f"holds another dataset than {new.root}: {loss}. {advice}", old.root)
 
 
-def _bring(file: ListedFile, place: Destination, traffic: Traffic) -> _Arrival:
+def _bring(file: Listed, place: Destination, traffic: Traffic) -> _Arrival:
     """No path that a reader or a rival copy may rely on is ever given other content."""
     listed = place.old.files if place.old else {}
     for path in sorted([file.path, _spare_path(file)], key=lambda path: path not in listed):
@@ -95,7 +95,7 @@ def _bring(file: ListedFile, place: Destination, traffic: Traffic) -> _Arrival:
     raise ShardsetError(f"lists other content as {path}. Choose another destination.", place.root)
 
 
-def _spare_path(file: ListedFile) -> str:
+def _spare_path(file: Listed) -> str:
     """Other writers may number their files, so that two datasets use one path. This one is named by its content."""
     path = PurePosixPath(file.path)
     return stored_name(path.parts[0], path.stem, file.sha256, path.suffix)

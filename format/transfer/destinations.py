@@ -5,21 +5,24 @@ So what a killed copy leaves is of use to the next. It means nothing until a man
 
 import os
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from .. import system
 from ..errors import ShardsetError, StrPath, UsageError, Violation, os_errors
 from ..remote.bucket import Bucket
 from ..remote.failures import Conflict, NoSuchObject
+from ..remote.folder import RemoteFolder
 from ..remote.services import StorageOptions
-from ..spec.manifest import MANIFEST, manifest_text
+from ..spec.manifest import MANIFEST, Listed, manifest_text
+from ..spec.pages import digest
 from ..spec.rules import locate
 from ..urls import split_url
 from ..write.revision import require_own_folder
-from ..write.staging import FOLDERS, RETIRED, Stage, checksum, read_retired
-from .edition import Edition, ListedFile
-from .origins import AHEAD, CHUNK, Chunks, fetch_edition
+from ..write.staging import FOLDERS, RETIRED, Stage, read_retired
+from .edition import Edition
+from .origins import AHEAD, CHUNK, Chunks
 
 _MOST_PARTS = 10_000  # of one upload, on S3 and GCS
 _UPLOAD_TIMEOUT = 300  # the wait for an answer includes sending, and all uploads share the link
@@ -30,13 +33,13 @@ class Destination(Protocol):
     root: Path
     old: Edition | None
 
-    def holds(self, path: str, file: ListedFile) -> bool:
+    def holds(self, path: str, file: Listed) -> bool:
         """Whether the content at `path` is known to be that of `file`."""
 
-    def claim(self, path: str, file: ListedFile) -> bool:
+    def claim(self, path: str, file: Listed) -> bool:
         """Keep a path for this content, unless other content has it."""
 
-    def put(self, path: str, file: ListedFile, chunks: Chunks) -> None: ...
+    def put(self, path: str, file: Listed, chunks: Chunks) -> None: ...
 
     def publish(self, new: Edition) -> None:
         """Make `new` the dataset, provided that this is still `old`."""
@@ -52,15 +55,17 @@ class FolderDestination(Stage):
     def __init__(self, path: StrPath) -> None:
         super().__init__(path, overwrite=True)
 
-    def holds(self, path: str, file: ListedFile) -> bool:
-        with os_errors(self.root / path, "read it"):
-            target = Path(locate(self.root, path))
-            return target.is_file() and target.stat().st_size == file.size and checksum(target) == file.sha256
+    def holds(self, path: str, file: Listed) -> bool:
+        with os_errors(target := locate(self.root, path), "read it"):
+            if not os.path.isfile(target) or os.path.getsize(target) != file.size:
+                return False
+            with FileIO(target) as stream:
+                return digest(stream)[0] == file.sha256
 
-    def claim(self, path: str, file: ListedFile) -> bool:
+    def claim(self, path: str, file: Listed) -> bool:
         return not os.path.lexists(self.root / path)
 
-    def put(self, path: str, file: ListedFile, chunks: Chunks) -> None:
+    def put(self, path: str, file: Listed, chunks: Chunks) -> None:
         scratch, target = self.scratch(), locate(self.root, path)
         with os_errors(target, "write it"):
             try:
@@ -101,20 +106,22 @@ class BucketDestination:
     """There is no lock. Rivals write one path only with the same content, and the manifest only on a condition."""
 
     def __init__(self, url: StrPath, options: StorageOptions | None) -> None:
-        self._bucket = Bucket(url, options)
+        self._folder = RemoteFolder(url, options, cache=None)
+        self._bucket, self.root = self._folder.bucket, self._folder.root
         if split_url(os.fspath(url))[0] in ("http", "https", "hf"):
             raise UsageError("can only be read. Copy to a folder, or to s3://, gs:// or az://.", url)
         self._uploads = Bucket(url, {"timeout": _UPLOAD_TIMEOUT, **(options or {})})
-        self.root = self._bucket.url
-        self.old, self._condition = self._look()
+        # The version comes first, so that a rival's commit between the two makes ours fail.
+        self._condition = self._version() or "create"
+        self.old = None if self._condition == "create" else self._edition()
         with self._bucket.calling("", "list it") as store:
             pages = (page for folder in FOLDERS for page in store.list(folder, chunk_size=1000))
             self._sizes = {meta["path"]: meta["size"] for page in pages for meta in page}
 
-    def holds(self, path: str, file: ListedFile) -> bool:
+    def holds(self, path: str, file: Listed) -> bool:
         return self._sizes.get(path) == file.size and self._notes(path).get(_CONTENT) == file.sha256
 
-    def claim(self, path: str, file: ListedFile) -> bool:
+    def claim(self, path: str, file: Listed) -> bool:
         """An upload in parts can have no condition, so an empty object takes the place first."""
         if path not in self._sizes:
             with suppress(Conflict), self._bucket.calling(path, "write it") as store:
@@ -123,7 +130,7 @@ class BucketDestination:
         notes = self._notes(path)
         return file.sha256 in (notes.get(_CLAIM), notes.get(_CONTENT))
 
-    def put(self, path: str, file: ListedFile, chunks: Chunks) -> None:
+    def put(self, path: str, file: Listed, chunks: Chunks) -> None:
         in_parts, part = file.size > CHUNK, max(CHUNK, -(-file.size // _MOST_PARTS))
         options = {"use_multipart": in_parts, "chunk_size": part, "max_concurrency": AHEAD}
         content = chunks if in_parts else b"".join(chunks)
@@ -137,26 +144,31 @@ class BucketDestination:
             with self._uploads.calling(MANIFEST, "write it") as store:
                 store.put(MANIFEST, new.text, mode=self._condition)
         except Conflict:
-            now, _ = self._look()
-            if not (now and now.text == new.text):  # as when the answer to our own request was lost
+            if self._edition().text != new.text:  # as when the answer to our own request was lost
                 problem = "another job committed a dataset there meanwhile, which stays as it is."
                 raise Conflict(f"{problem} Look at it, and then copy again if need be.", self.root) from None
 
     def close(self) -> None:
         pass
 
-    def _look(self) -> tuple[Edition | None, Any]:
-        """The dataset that is there, and the condition that it still is."""
+    def _version(self) -> dict[str, str] | None:
+        """What the server calls the manifest that is there. GCS goes by the version, and the others by the ETag."""
         try:
-            old, version = fetch_edition(self._bucket) or (None, {})
+            meta = self._bucket.get(MANIFEST, {"head": True}, lambda result: result.meta)
+        except NoSuchObject:
+            return None
+        if not meta["e_tag"]:
+            problem = "the server gives no ETag, so the dataset there can't be replaced safely."
+            raise ShardsetError(f"{problem} Choose another destination.", self.root)
+        return {key: meta[key] for key in ("e_tag", "version") if meta[key]}
+
+    def _edition(self) -> Edition:
+        try:
+            return self._folder.from_manifest(lambda text: Edition(self.root, text))
         except Violation as error:
             raise ShardsetError(
                 f"{error.found} A copy replaces only a dataset: choose another place.", error.path
             ) from None
-        if old and "e_tag" not in version:
-            problem = "the server gives no ETag, so the dataset there can't be replaced safely."
-            raise ShardsetError(f"{problem} Choose another destination.", self.root)
-        return old, version or "create"
 
     def _notes(self, path: str) -> dict[str, str]:
         with suppress(NoSuchObject):

@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from ..errors import Violation, raise_first
-from ..spec.manifest import MANIFEST, Attachment, FieldEntry, Manifest, Shard, Shards, parse_manifest
+from ..spec.manifest import MANIFEST, FieldEntry, Manifest, Shards, parse_manifest
 from ..spec.rules import check_manifest, require_safe
-
-ListedFile = Shard | Attachment
 
 
 class Edition:

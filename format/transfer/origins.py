@@ -6,13 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ..errors import StrPath, Violation
-from ..remote.bucket import Bucket, Reply
-from ..remote.failures import NoRanges, NoSuchObject
+from ..remote.bucket import Reply
+from ..remote.folder import RemoteFolder
 from ..remote.services import StorageOptions
 from ..spec.header import open_listed
-from ..spec.manifest import MANIFEST, MAX_MANIFEST_BYTES, manifest_text
+from ..spec.manifest import Listed, manifest_text
 from ..urls import as_path
-from .edition import Edition, ListedFile
+from .edition import Edition
 
 Chunks = Iterator[bytes | memoryview]
 Sink = Callable[[Chunks], None]
@@ -31,13 +31,13 @@ class FolderOrigin:
     def edition(self) -> Edition:
         return Edition(self.root, manifest_text(self.root)).checked()
 
-    def pour(self, file: ListedFile, sink: Sink) -> None:
+    def pour(self, file: Listed, sink: Sink) -> None:
         sink(self._chunks(file))
 
     def close(self) -> None:
         pass
 
-    def _chunks(self, file: ListedFile) -> Chunks:
+    def _chunks(self, file: Listed) -> Chunks:
         with open_listed(self.root, file) as stream:
             yield from iter(lambda: stream.read(min(CHUNK, file.size)), b"")
 
@@ -46,33 +46,30 @@ class BucketOrigin:
     attempts = 3  # the damage may have happened on the way
 
     def __init__(self, url: StrPath, options: StorageOptions | None) -> None:
-        self._bucket = Bucket(url, options)
-        self.root = self._bucket.url
+        self._folder = RemoteFolder(url, options, cache=None)
+        self._bucket, self.root = self._folder.bucket, self._folder.root
         # Chunks come from these threads, as an upload that asks for one is inside obstore, and can't enter it again.
         self._fetchers = ThreadPoolExecutor(_FETCHERS, "shardset-fetch")
 
     def edition(self) -> Edition:
-        if (found := fetch_edition(self._bucket)) is None:
-            raise Violation("manifest-present", self.root, f"is not a dataset: it has no {MANIFEST}. Check the URL.")
-        return found[0].checked()
+        return self._folder.from_manifest(lambda text: Edition(self.root, text)).checked()
 
-    def pour(self, file: ListedFile, sink: Sink) -> None:
+    def pour(self, file: Listed, sink: Sink) -> None:
         if file.size <= CHUNK:
             sink(iter([self._bucket.get(file.path, {}, lambda result: self._whole(file, result))]))
-            return
-        try:
+        elif self._folder.has_ranges:
             sink(self._ranges(file))
-        except NoRanges:
+        else:
             self._bucket.get(file.path, {}, lambda result: sink(self._streamed(result.stream(CHUNK))))
 
     def close(self) -> None:
         self._fetchers.shutdown(cancel_futures=True)
 
-    def _whole(self, file: ListedFile, result: Any) -> memoryview:
+    def _whole(self, file: Listed, result: Any) -> memoryview:
         self._require_size(file, result.meta["size"])
         return memoryview(result.bytes())
 
-    def _ranges(self, file: ListedFile) -> Chunks:
+    def _ranges(self, file: Listed) -> Chunks:
         coming: deque[Future[Reply]] = deque()
         starts = iter(range(0, file.size, CHUNK))
         while True:
@@ -88,21 +85,7 @@ class BucketOrigin:
         while (chunk := self._fetchers.submit(next, stream, None).result()) is not None:
             yield memoryview(chunk)
 
-    def _require_size(self, file: ListedFile, size: int) -> None:
+    def _require_size(self, file: Listed, size: int) -> None:
         if size != file.size:
             found = f"has {size:,} bytes, but the manifest says {file.size:,}. Copy it there again."
             raise Violation("file-size", self.root / file.path, found)
-
-
-def fetch_edition(bucket: Bucket) -> tuple[Edition, dict[str, str]] | None:
-    """The dataset in a bucket, if there is one, and the server's names for this version of its manifest."""
-
-    def receive(result: Any) -> tuple[Edition, dict[str, str]]:
-        if (meta := result.meta)["size"] > MAX_MANIFEST_BYTES:
-            raise Violation("manifest-file", bucket.url / MANIFEST, f"has more than {MAX_MANIFEST_BYTES:,} bytes.")
-        return Edition(bucket.url, bytes(result.bytes())), {key: meta[key] for key in ("e_tag", "version") if meta[key]}
-
-    try:
-        return bucket.get(MANIFEST, {}, receive)
-    except NoSuchObject:
-        return None

@@ -9,8 +9,8 @@ from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 from ..errors import Violation
+from ..spec.manifest import Listed
 from .destinations import Destination
-from .edition import ListedFile
 from .origins import AHEAD, CHUNK, BucketOrigin, Chunks, FolderOrigin
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Traffic:
         self._stopped = threading.Event()
         self._passed: dict[str, int] = {}  # bytes of the files that are on their way
 
-    def run(self, job: Callable[[ListedFile], T], files: Sequence[ListedFile]) -> list[T]:
+    def run(self, job: Callable[[Listed], T], files: Sequence[Listed]) -> list[T]:
         """The results, in any order. The first failure stops all jobs."""
         results: list[T] = []
         total, done = sum(file.size for file in files), 0
@@ -51,7 +51,7 @@ class Traffic:
         self._progress(total, total)
         return results
 
-    def send(self, file: ListedFile, place: Destination, path: str) -> None:
+    def send(self, file: Listed, place: Destination, path: str) -> None:
         def sink(chunks: Chunks) -> None:
             place.put(path, file, self._checked(file, chunks))
 
@@ -60,7 +60,7 @@ class Traffic:
                 return self._origin.pour(file, sink)
         return self._origin.pour(file, sink)
 
-    def _checked(self, file: ListedFile, chunks: Chunks) -> Chunks:
+    def _checked(self, file: Listed, chunks: Chunks) -> Chunks:
         """Raises instead of ending, so that the destination never finishes a wrong file."""
         digest, size = hashlib.sha256(), 0
         for chunk in chunks:
@@ -79,13 +79,13 @@ class Traffic:
 class _Window(Generic[T]):
     """Starts jobs in order, for as long as their number and their bytes in flight allow."""
 
-    def __init__(self, pool: ThreadPoolExecutor, job: Callable[[ListedFile], T], files: Sequence[ListedFile]) -> None:
+    def __init__(self, pool: ThreadPoolExecutor, job: Callable[[Listed], T], files: Sequence[Listed]) -> None:
         self._pool, self._job, self._waiting = pool, job, list(reversed(files))
-        self._running: dict[Future[T], ListedFile] = {}
+        self._running: dict[Future[T], Listed] = {}
         self._ended: SimpleQueue[Future[T]] = SimpleQueue()
         self._room = _BYTES
 
-    def next_done(self) -> tuple[ListedFile, T]:
+    def next_done(self) -> tuple[Listed, T]:
         """Raises Empty if no job ends soon."""
         while self._waiting and len(self._running) < _FILES and _in_flight(self._waiting[-1]) <= self._room:
             self._start(self._waiting.pop())
@@ -94,12 +94,12 @@ class _Window(Generic[T]):
         self._room += _in_flight(file)
         return file, future.result()
 
-    def _start(self, file: ListedFile) -> None:
+    def _start(self, file: Listed) -> None:
         self._room -= _in_flight(file)
         future = self._pool.submit(self._job, file)
         self._running[future] = file
         future.add_done_callback(self._ended.put)
 
 
-def _in_flight(file: ListedFile) -> int:
+def _in_flight(file: Listed) -> int:
     return min(file.size, AHEAD * CHUNK)

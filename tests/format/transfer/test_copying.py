@@ -138,7 +138,7 @@ def test_a_manifest_cant_choose_where_a_copy_writes(copy, server, source, dest, 
     (source / "manifest.json").write_text(json.dumps(document))
     with pytest.raises(Violation, match="two contents" if path == "twice" else "path-safe"):
         copy(server.url("bucket/source"), dest.name)
-    assert len(server.requests) == 1 and not dest.folder.exists()
+    assert {request.path for request in server.requests} == {"bucket/source/manifest.json"} and not dest.folder.exists()
 
 
 def test_a_link_in_the_destination_is_not_followed(copy, source, tmp_path):

@@ -21,7 +21,12 @@ def once_for_each_file(fault, method="GET"):
     def choose(request):
         with lock:
             counts[request.method, request.path] += 1
-            return fault if "/shards/" in request.path and counts[method, request.path] == 1 else None
+            return (
+                fault
+                if ("/shards/" in request.path or "source/manifest" in request.path)
+                and counts[method, request.path] == 1
+                else None
+            )
 
     return choose
 
