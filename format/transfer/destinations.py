@@ -26,6 +26,7 @@ from .origins import AHEAD, CHUNK, Chunks
 
 _MOST_PARTS = 10_000  # of one upload, on S3 and GCS
 _UPLOAD_TIMEOUT = 300  # the wait for an answer includes sending, and all uploads share the link
+_YES = ("1", "true", "on", "yes", "y")  # as obstore reads them
 _CONTENT, _CLAIM = "sha256", "claim"  # keys of an object's metadata, which goes when anyone writes the object again
 
 
@@ -108,8 +109,7 @@ class BucketDestination:
     def __init__(self, url: StrPath, options: StorageOptions | None) -> None:
         self._folder = RemoteFolder(url, options, cache=None)
         self._bucket, self.root = self._folder.bucket, self._folder.root
-        if split_url(os.fspath(url))[0] in ("http", "https", "hf"):
-            raise UsageError("can only be read. Copy to a folder, or to s3://, gs:// or az://.", url)
+        _require_writable(url, options or {})
         self._uploads = Bucket(url, {"timeout": _UPLOAD_TIMEOUT, **(options or {})})
         # The version comes first, so that a rival's commit between the two makes ours fail.
         self._condition = self._version() or "create"
@@ -174,3 +174,13 @@ class BucketDestination:
         with suppress(NoSuchObject):
             return self._bucket.get(path, {"head": True}, lambda result: dict(result.attributes))
         return {}
+
+
+def _require_writable(url: StrPath, options: StorageOptions) -> None:
+    scheme = split_url(os.fspath(url))[0]
+    if scheme in ("http", "https", "hf"):
+        raise UsageError("can only be read. Copy to a folder, or to s3://, gs:// or az://.", url)
+    given = {name.lower().removeprefix("google_"): value for name, value in options.items()}
+    is_unsigned = str(given.get("skip_signature", os.environ.get("GOOGLE_SKIP_SIGNATURE"))).lower() in _YES
+    if scheme == "gs" and is_unsigned:  # obstore would write with whatever credentials the machine has
+        raise UsageError("can't be written with skip_signature. Give that only to the source, in source_options.", url)

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -49,9 +50,9 @@ def proxy(options, tmp_path):
 
     class Forwarder(Handler):
         def read(self, request, _):
-            connection = HTTPConnection(options["endpoint"].removeprefix("http://"), timeout=60)
-            connection.request("GET" if request.method == "GET" else "HEAD", self.path, headers=request.headers)
-            with connection.getresponse() as answer:
+            with closing(HTTPConnection(options["endpoint"].removeprefix("http://"), timeout=60)) as connection:
+                connection.request(request.method, self.path, headers=request.headers)
+                answer = connection.getresponse()
                 return answer.status, answer.read(), {name.title(): value for name, value in answer.getheaders()}
 
     with BucketServer(tmp_path) as proxy:
@@ -67,4 +68,4 @@ def test_batches_through_a_faulty_proxy_equal_the_local_ones(source, url, option
     found, wanted = (
         [batch["tokens"].clone() for batch in Loader(read(store), 16, order=order)] for store in (remote, Store(source))
     )
-    assert all(torch.equal(a, b) for a, b in zip(found, wanted, strict=True)) and len(proxy.requests) > 5
+    assert all(torch.equal(a, b) for a, b in zip(found, wanted, strict=True)) and len(proxy.requests) > 30

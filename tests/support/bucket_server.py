@@ -1,6 +1,6 @@
 """A stand-in for object storage on loopback: serves a folder, whose subfolders are buckets, and fails on request.
 
-It reads for every scheme, writes as S3 does, and checks no signature.
+It reads for every scheme, writes as S3 does (whole files also as GCS and Azure do), and checks no signature.
 """
 
 import base64
@@ -70,7 +70,7 @@ class BucketServer(ThreadingHTTPServer):
                 "access_key_id": KEY_ID,
                 "secret_access_key": SECRET,
             },
-            "gs": {"base_url": self.endpoint, "skip_signature": True},
+            "gs": {"base_url": self.endpoint, "bearer_token": SECRET},  # its writes ignore skip_signature
             "az": {"endpoint": self.endpoint, "account_name": "dummy", "account_key": azure_key},
             "http": {},
             "hf": {"endpoint": self.endpoint, "token": SECRET},
@@ -112,13 +112,15 @@ class Handler(BaseHTTPRequestHandler):
     def read(self, request, file):
         if "list-type" in request.query:
             return 200, listing(file, request.query.get("prefix", ""))
+        if request.query.get("comp") == "list":
+            return 200, azure_listing(file, request.query["prefix"])
         if not file.is_file():
             return (404,)
         tag, size = tag_of(file), file.stat().st_size
         if request.headers.get("if-match", tag) != tag:
             return (412,)
         headers = {"Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"} | ({"ETag": tag} if self.server.tags else {})
-        headers |= self.server.notes.get(tag, {})
+        headers |= self.server.notes.get(tag, {}) | {"x-goog-generation": tag}
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", ""))
         if not wanted or self.fault == "whole":
             return 200, file.read_bytes(), headers
@@ -152,6 +154,8 @@ class Handler(BaseHTTPRequestHandler):
             data = b"".join(part for _, part in sorted(pieces.items()))
         tag = tag_of(file) if file.is_file() else None
         if request.headers.get("if-match", tag) != tag or (tag and "if-none-match" in request.headers):
+            return (412,)
+        if request.headers.get("x-goog-if-generation-match") not in (None, tag or "0"):
             return (412,)
         file.parent.mkdir(parents=True, exist_ok=True)
         (new := self.server.root / ".upload").write_bytes(data)
@@ -190,6 +194,16 @@ def listing(bucket, prefix):
         if key.startswith(prefix)
     ]
     return f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()
+
+
+def azure_listing(bucket, prefix):
+    entries = [
+        f"<Blob><Name>{file.relative_to(bucket)}</Name><Properties><Content-Length>{file.stat().st_size}"
+        "</Content-Length><Content-Type/>"
+        "<Last-Modified>Thu, 01 Jan 2026 00:00:00 GMT</Last-Modified></Properties></Blob>"
+        for file in (bucket / prefix).rglob("*.*")
+    ]
+    return f"<EnumerationResults><Blobs>{''.join(entries)}</Blobs></EnumerationResults>".encode()
 
 
 def flaky(seed, share=0.3):

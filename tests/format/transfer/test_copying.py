@@ -171,6 +171,12 @@ def test_places_that_make_no_sense_are_refused(copy, server, source, dest):
     assert files_of(dest.folder) == files_of(source) and not (server.root / "new").exists()
 
 
+def test_gcs_is_not_written_without_a_signature(copy, server, source):
+    with pytest.raises(UsageError, match="skip_signature"):
+        copy(source, server.url("bucket/new", "gs"), storage_options=server.options("gs", skip_signature=True))
+    assert server.requests == []
+
+
 def test_a_folder_that_a_job_is_writing_is_refused(copy, source, tmp_path):
     with Writer(tmp_path / "dest"), pytest.raises(ShardsetError, match="another job"):
         copy(source, tmp_path / "dest")

@@ -95,6 +95,22 @@ def test_of_two_rivals_one_wins_and_is_unharmed(copy, server, source, is_numbere
         assert_same(list(reader), list(Store(old)))
 
 
+@pytest.mark.parametrize("scheme", ["gs", "az"])
+def test_other_clouds_skip_and_commit_on_a_condition_too(copy, server, source, scheme):
+    url, options = server.url("bucket/dest", scheme), {"storage_options": server.options(scheme)}
+    first, rivals = copy(source, url, **options), [make(server.root / "rival", seed=1)]
+    assert copy(make(source, append=True), url, **options).skipped == first.sent
+    assert listed(server.root / "bucket/dest") == listed(source)
+
+    def overtake(*_):
+        if rivals:
+            copy(rivals.pop(), url, overwrite=True, **options)
+
+    with pytest.raises(ShardsetError, match="another job committed"):
+        copy(make(source, append=True), url, progress=overtake, **options)
+    assert listed(server.root / "bucket/dest") == listed(server.root / "rival")
+
+
 def test_a_rival_with_the_same_dataset_is_no_conflict(copy, server, source):
     url = server.url("bucket/dest")
     copy(source, url, progress=lambda done, total: done == total and copy(source, url))
