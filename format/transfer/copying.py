@@ -59,7 +59,7 @@ def copy(
     _require_apart(source, dest, source_options == storage_options)
     with closing(BucketOrigin(source, source_options) if is_url(source) else FolderOrigin(source)) as origin:
         new = origin.edition()
-        with closing(BucketDestination(dest, storage_options) if is_url(dest) else FolderDestination(dest)) as place:
+        with closing(_destination(dest, storage_options, new)) as place:
             if place.old and not overwrite:
                 _require_no_loss(place.old, new)
             traffic = Traffic(origin, progress)
@@ -67,6 +67,12 @@ def copy(
             renamed = {each.file.path: each.path for each in arrivals if each.path != each.file.path}
             place.publish(_with_paths(new, renamed) if renamed else new)
             return _report(arrivals, place, renamed)
+
+
+def _destination(dest: StrPath, options: StorageOptions | None, new: Edition) -> Destination:
+    if not is_url(dest):
+        return FolderDestination(dest)
+    return BucketDestination(dest, options, len(new.text) + sum(file.size for file in new.files.values()))
 
 
 def _require_apart(source: StrPath, dest: StrPath, same_service: bool) -> None:

@@ -14,7 +14,7 @@ from ..errors import ShardsetError, StrPath, UsageError, Violation, os_errors
 from ..remote.bucket import Bucket
 from ..remote.failures import Conflict, NoSuchObject
 from ..remote.folder import RemoteFolder
-from ..remote.services import StorageOptions
+from ..remote.services import TIMEOUT, StorageOptions
 from ..spec.manifest import MANIFEST, Listed, manifest_text
 from ..spec.pages import digest
 from ..spec.rules import locate
@@ -22,10 +22,10 @@ from ..urls import split_url
 from ..write.revision import require_own_folder
 from ..write.staging import FOLDERS, RETIRED, Stage, read_retired
 from .edition import Edition
-from .origins import AHEAD, CHUNK, Chunks
+from .origins import AHEAD, CHUNK, IN_FLIGHT, Chunks
 
 _MOST_PARTS = 10_000  # of one upload, on S3 and GCS
-_UPLOAD_TIMEOUT = 300  # the wait for an answer includes sending, and all uploads share the link
+_SLOWEST_LINK = 500_000  # bytes a second
 _YES = ("1", "true", "on", "yes", "y")  # as obstore reads them
 _CONTENT, _CLAIM = "sha256", "claim"  # keys of an object's metadata, which goes when anyone writes the object again
 
@@ -106,11 +106,12 @@ class FolderDestination(Stage):
 class BucketDestination:
     """There is no lock. Rivals write one path only with the same content, and the manifest only on a condition."""
 
-    def __init__(self, url: StrPath, options: StorageOptions | None) -> None:
+    def __init__(self, url: StrPath, options: StorageOptions | None, nbytes: int) -> None:
         self._folder = RemoteFolder(url, options, cache=None)
         self._bucket, self.root = self._folder.bucket, self._folder.root
         _require_writable(url, options or {})
-        self._uploads = Bucket(url, {"timeout": _UPLOAD_TIMEOUT, **(options or {})})
+        # An upload's wait for an answer includes its sending, and all uploads share the link.
+        self._uploads = Bucket(url, {"timeout": TIMEOUT + min(nbytes, IN_FLIGHT) / _SLOWEST_LINK, **(options or {})})
         # The version comes first, so that a rival's commit between the two makes ours fail.
         self._condition = self._version() or "create"
         self.old = None if self._condition == "create" else self._edition()

@@ -19,6 +19,7 @@ Sink = Callable[[Chunks], None]
 
 CHUNK = 8 * 2**20
 AHEAD = 4  # the chunks of one file that are on their way at once
+IN_FLIGHT = 4 * AHEAD * CHUNK  # of all files
 _FETCHERS = 32
 
 

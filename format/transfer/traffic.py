@@ -11,12 +11,11 @@ from typing import Generic, TypeVar
 from ..errors import Violation
 from ..spec.manifest import Listed
 from .destinations import Destination
-from .origins import AHEAD, CHUNK, BucketOrigin, Chunks, FolderOrigin
+from .origins import AHEAD, CHUNK, IN_FLIGHT, BucketOrigin, Chunks, FolderOrigin
 
 T = TypeVar("T")
 
 _FILES = 64  # small files wait for answers, and not for the link
-_BYTES = 4 * AHEAD * CHUNK
 _TICK = 0.1
 
 
@@ -83,7 +82,7 @@ class _Window(Generic[T]):
         self._pool, self._job, self._waiting = pool, job, list(reversed(files))
         self._running: dict[Future[T], Listed] = {}
         self._ended: SimpleQueue[Future[T]] = SimpleQueue()
-        self._room = _BYTES
+        self._room = IN_FLIGHT
 
     def next_done(self) -> tuple[Listed, T]:
         """Raises Empty if no job ends soon."""

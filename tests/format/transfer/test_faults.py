@@ -51,9 +51,10 @@ def test_passing_faults_of_the_source_are_outlasted(copy, server, source, dest, 
     assert files_of(dest.folder) == listed(source)
 
 
-def test_throttled_uploads_are_tried_again(copy, server, source):
-    server.fault = once_for_each_file(503, "PUT")
-    copy(source, server.url("bucket/dest"))
+@pytest.mark.parametrize("fault", [503, "stall"])
+def test_failed_uploads_are_tried_again(copy, server, source, fault):
+    server.fault = once_for_each_file(fault, "PUT")
+    copy(source, server.url("bucket/dest"), storage_options=server.options(timeout=0.5))
     assert files_of(server.root / "bucket/dest") == listed(source)
 
 
