@@ -33,7 +33,7 @@ LAYERS = {
     ],
     "converters": [
         "conversion verification operations",
-        "mapping",
+        "mapping rounds",
         "steps",
         "kinds",
         "items checks",
