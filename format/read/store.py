@@ -116,7 +116,7 @@ class Store:
     def with_manifest(self, manifest: Manifest) -> "Store":
         """Another view of the same files."""
         view = Store.__new__(Store)
-        view.__setstate__((self.path, manifest, self.io, self.check))
+        view.__setstate__((self.path, manifest, self.io, self.check, self.remote))
         return view
 
     def field(self, name: str) -> Field:

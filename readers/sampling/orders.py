@@ -39,7 +39,7 @@ class Orders:
         return Lanes(size, self.lane_count, self.block_size, Epoch(self.seed, epoch))
 
     def with_blocks(self, block_size: int) -> "Orders":
-        return Orders(self.seed, block_size, self._lanes)
+        return Orders(self.seed, block_size, self.lane_count)
 
     def describe(self, name: str) -> str:
         """With whatever else decides that order."""
