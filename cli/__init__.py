@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from . import changes, conformance, convert, datasets, operations, validate
+from . import changes, conformance, convert, copy, datasets, operations, validate
 from .terminal import clean, errors
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(operations.export)
 app.command()(changes.join)
 app.command()(changes.edit)
 app.command()(changes.clean)
+app.command()(copy.copy)
 app.add_typer(conformance.app, name="conformance")
 
 

@@ -1,6 +1,6 @@
 """A stand-in for object storage on loopback: serves a folder, whose subfolders are buckets, and fails on request.
 
-It reads for every scheme, writes as S3 does, and checks no signature.
+It reads for every scheme, writes as S3 does (whole files also as GCS and Azure do), and checks no signature.
 """
 
 import base64
@@ -8,6 +8,7 @@ import random
 import re
 import sys
 import threading
+import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -38,6 +39,7 @@ class BucketServer(ThreadingHTTPServer):
         self.requests, self.sent, self.fault, self.tags = [], 0, lambda request: None, True
         self.lock, self.closing, self.parts = threading.Lock(), threading.Event(), {}
         self.random = random.Random(0)
+        self.notes = {}  # the metadata of each version of a file
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
@@ -68,7 +70,7 @@ class BucketServer(ThreadingHTTPServer):
                 "access_key_id": KEY_ID,
                 "secret_access_key": SECRET,
             },
-            "gs": {"base_url": self.endpoint, "skip_signature": True},
+            "gs": {"base_url": self.endpoint, "bearer_token": SECRET},  # its writes ignore skip_signature
             "az": {"endpoint": self.endpoint, "account_name": "dummy", "account_key": azure_key},
             "http": {},
             "hf": {"endpoint": self.endpoint, "token": SECRET},
@@ -110,12 +112,15 @@ class Handler(BaseHTTPRequestHandler):
     def read(self, request, file):
         if "list-type" in request.query:
             return 200, listing(file, request.query.get("prefix", ""))
+        if request.query.get("comp") == "list":
+            return 200, azure_listing(file, request.query["prefix"])
         if not file.is_file():
             return (404,)
         tag, size = tag_of(file), file.stat().st_size
         if request.headers.get("if-match", tag) != tag:
             return (412,)
         headers = {"Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"} | ({"ETag": tag} if self.server.tags else {})
+        headers |= self.server.notes.get(tag, {}) | {"x-goog-generation": tag}
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", ""))
         if not wanted or self.fault == "whole":
             return 200, file.read_bytes(), headers
@@ -127,7 +132,8 @@ class Handler(BaseHTTPRequestHandler):
             return 206, stream.read(stop - start), headers | {"Content-Range": f"bytes {start}-{stop - 1}/{size}"}
 
     def write(self, request, file):
-        parts, data = self.server.parts, request.body
+        parts, data, upload = self.server.parts, request.body, request.query.get("uploadId")
+        notes = {name: value for name, value in request.headers.items() if "-meta-" in name}
         if "delete" in request.query:
             keys = re.findall("<Key>(.*?)</Key>", data.decode())
             for key in keys:
@@ -135,22 +141,26 @@ class Handler(BaseHTTPRequestHandler):
             deleted = "".join(f"<Deleted><Key>{key}</Key></Deleted>" for key in keys)
             return 200, f"<DeleteResult>{deleted}</DeleteResult>".encode()
         if request.method == "DELETE":
-            parts.pop(file, None) if "uploadId" in request.query else file.unlink(missing_ok=True)
+            parts.pop(upload, None) if upload else file.unlink(missing_ok=True)
             return (204,)
         if "uploads" in request.query:
-            parts[file] = {}
-            return 200, b"<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
+            parts[upload := uuid.uuid4().hex] = {}, notes
+            return 200, f"<Result><UploadId>{upload}</UploadId></Result>".encode()
         if "partNumber" in request.query:
-            parts[file][int(request.query["partNumber"])] = data
+            parts[upload][0][int(request.query["partNumber"])] = data
             return 200, b"", {"ETag": '"part"'}
-        if "uploadId" in request.query:
-            data = b"".join(part for _, part in sorted(parts.pop(file).items()))
+        if upload:
+            pieces, notes = parts.pop(upload)
+            data = b"".join(part for _, part in sorted(pieces.items()))
         tag = tag_of(file) if file.is_file() else None
         if request.headers.get("if-match", tag) != tag or (tag and "if-none-match" in request.headers):
+            return (412,)
+        if request.headers.get("x-goog-if-generation-match") not in (None, tag or "0"):
             return (412,)
         file.parent.mkdir(parents=True, exist_ok=True)
         (new := self.server.root / ".upload").write_bytes(data)
         new.replace(file)
+        self.server.notes[tag_of(file)] = notes
         done = f"<CompleteMultipartUploadResult><ETag>{tag_of(file)}</ETag></CompleteMultipartUploadResult>"
         return 200, done.encode() if "uploadId" in request.query else b"", {"ETag": tag_of(file)}
 
@@ -187,6 +197,16 @@ def listing(bucket, prefix):
         if key.startswith(prefix)
     ]
     return f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()
+
+
+def azure_listing(bucket, prefix):
+    entries = [
+        f"<Blob><Name>{file.relative_to(bucket)}</Name><Properties><Content-Length>{file.stat().st_size}"
+        "</Content-Length><Content-Type/>"
+        "<Last-Modified>Thu, 01 Jan 2026 00:00:00 GMT</Last-Modified></Properties></Blob>"
+        for file in (bucket / prefix).rglob("*.*")
+    ]
+    return f"<EnumerationResults><Blobs>{''.join(entries)}</Blobs></EnumerationResults>".encode()
 
 
 def flaky(seed, share=0.3):
