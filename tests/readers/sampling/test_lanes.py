@@ -56,8 +56,8 @@ def test_a_batch_mixes_blocks_from_all_over_and_epochs_differ():
     assert len(set(batches[0]) & set(batches[1024])) < 3
 
 
-@pytest.mark.parametrize(("sample_bytes", "wanted"), [(4096, 256), (4100, 256), (3000, 512), (2**23, 1), (1, 2**12)])
-def test_blocks_are_about_a_mebibyte_unless_lanes_would_have_to_share_them(sample_bytes, wanted):
+@pytest.mark.parametrize(("sample_bytes", "wanted"), [(4096, 128), (4100, 128), (3000, 256), (2**23, 1), (1, 2**12)])
+def test_blocks_are_about_half_a_mebibyte_unless_lanes_would_have_to_share_them(sample_bytes, wanted):
     assert block_size_for(10**6, 10**6 * sample_bytes, 192) == wanted
 
 
