@@ -15,6 +15,9 @@ class Url(PosixPath):
     def __str__(self) -> str:
         return super().__str__().replace(":/", "://", 1)
 
+    def __fspath__(self) -> str:
+        return str(self)
+
 
 def is_url(path: StrPath) -> bool:
     return bool(_SCHEME.match(os.fspath(path)))

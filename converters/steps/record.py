@@ -41,7 +41,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """The name of the function that the items went through."""
     folder: str = "."
     """The folder that the parts are named from, as seen from the first source."""
-    appended: tuple["Record", ...] = ()
+    appended: "tuple[Record, ...]" = ()
     """The record of each append, whose parts follow those before."""
 
     @classmethod

@@ -50,7 +50,7 @@ def grown(revision: Revision, addition: Addition) -> Manifest:
     names = dict.fromkeys([*store.fields, *addition.fields])
     fields = (_field(revision, name, *addition.fields.get(name, lacking)) for name in names)
     attached = {file.name for file in old.attachments}
-    joined = (key for key in old.joined_metadata if addition.metadata.get(key) == old.metadata.get(key))
+    joined = [key for key in old.joined_metadata if addition.metadata.get(key) == old.metadata.get(key)]
     return msgspec.structs.replace(
         old,
         items=old.items + addition.items,

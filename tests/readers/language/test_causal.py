@@ -59,11 +59,12 @@ def test_any_data_alone_merged_or_mixed(tmp_path, seed):
         readers = [presets.causal_lm(tmp_path / "all", length)]
     if seed % 3 == 1:
         readers = [Mix(readers, list(map(len, readers)), sum(map(len, readers)))]
-        readers[0].set_epoch(0)
     batches = [batch for reader in readers for batch in Loader(reader, 3)]
     assert all(set(batch) == {*KEYS, "use_cache"} for batch in batches)
     assert sorted(document for batch in batches for document in unpacked(batch)) == pieces(wanted, length)
     for reader in map(pickle.loads, map(pickle.dumps, readers)):
+        if isinstance(reader, Mix):
+            reader.set_epoch(0)
         assert_reads(reader, list(range(len(reader))), plain(reader[:]))
         assert set(reader[0]) == set(reader.__getitems__([0, 1])[1]) == KEYS
         assert reader[:]["use_cache"] is False and reader[0]["labels"].dtype == torch.int64
