@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from .convert import SchedulerOption, WorkersOption
 from .datasets import Dataset
+from .options import names
 from .terminal import byte_progress, clean, console, size
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def export(
         summary = converters.export(
             dataset,
             dest,
-            fields=[name for names in fields for name in names.split(",")] if fields else None,
+            fields=names(fields),
             overwrite=overwrite,
             workers=workers,
             scheduler=scheduler,

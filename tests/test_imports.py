@@ -43,7 +43,7 @@ LAYERS = {
     ],
     "readers": [
         "presets loading",
-        "language state",
+        "fetching language state",
         "kinds",
         "store_reader",
         "splitting",

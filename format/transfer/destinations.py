@@ -20,7 +20,7 @@ from ..spec.pages import digest
 from ..spec.rules import locate
 from ..urls import split_url
 from ..write.revision import require_own_folder
-from ..write.staging import FOLDERS, RETIRED, Stage, read_retired
+from ..write.staging import FOLDERS, Stage
 from .edition import Edition
 from .origins import AHEAD, CHUNK, IN_FLIGHT, Chunks
 
@@ -81,8 +81,8 @@ class FolderDestination(Stage):
         with os_errors(self.root, "write the dataset"):
             for folder in {path.rpartition("/")[0] for path in new.files}:
                 system.sync_folder(self.root / folder)
-            if retired := self.old and self.old.files.keys() - new.files.keys():
-                self._replace(self.root / RETIRED, "\n".join(sorted({*read_retired(self.root), *retired})).encode())
+            if self.old:
+                self._retire(self.old.files.keys() - new.files.keys())
             if not (self.old and self.old.text == new.text):
                 self._install(new.text, [])
 

@@ -10,7 +10,7 @@ from ..read.store import Store
 from ..spec.manifest import MANIFEST, Manifest, PageSums, encode_manifest, read_manifest
 from ..spec.rules import check_manifest
 from .history import history_after
-from .staging import RETIRED, Stage, read_retired, require_folder
+from .staging import Stage, require_folder
 from .sums import sums_for
 from .unknown_keys import Homes, with_own_keys
 
@@ -62,8 +62,7 @@ class Revision(Stage):
 
     def _commit_beside(self, manifest: Manifest, text: bytes) -> None:
         old, new = self.store.manifest.files(), manifest.files()
-        if retired := old.keys() - new.keys():
-            self._replace(self.root / RETIRED, "\n".join(sorted({*read_retired(self.root), *retired})).encode())
+        self._retire(old.keys() - new.keys())
         self._install(text, [path for path in new if path not in old])
         self._journal.unlink()  # nothing is left over
 

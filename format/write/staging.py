@@ -168,6 +168,11 @@ class Stage:
         """Called under the lock, before which another job may have committed."""
         self._check_place()
 
+    def _retire(self, paths: set[str]) -> None:
+        """Note files that the next manifest no longer lists. They stay for open readers, until `clean`."""
+        if paths:
+            self._replace(self.root / RETIRED, "\n".join(sorted({*read_retired(self.root), *paths})).encode())
+
     def _install(self, text: bytes, paths: Sequence[str], outdated: Iterable[str] = ()) -> None:
         """Move staged files into place, and then the manifest. Outdated files go when the stage closes."""
         new = [path for path in paths if not os.path.lexists(self.root / path)]

@@ -11,6 +11,8 @@ import torch
 
 from ...format import UsageError
 from ..batch.plan import Plan
+from ..fetching.ahead import Ahead
+from ..fetching.waste import Waste
 from ..gather.holdings import Fetched
 from ..kinds.mix import Mix
 from ..options import flag, function_or_none, whole_number
@@ -21,13 +23,11 @@ from ..sampling.position import Cursor
 from ..sampling.ranks import own_cpus
 from ..sampling.schedule import Steps
 from . import lightning
-from .ahead import Ahead
 from .callers import is_called_for
 from .device import Transfer
 from .limits import BatchSize
 from .prefetch import prefetched
 from .sampling import Sampling
-from .waste import Waste
 
 Group = tuple[list[Any], Any, list[Cursor], list[bool]]
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from frozen.pinned_runs import DATA, READERS, ROOT, pinned, samples_of
 from support.datasets import files_of, write
+from support.faults import failing_at
 from support.page_sums import assert_summed, document_of, drop_sums, flip
 
 from shardset.converters import verify
@@ -105,15 +106,8 @@ def test_a_crash_at_any_step_leaves_a_whole_dataset_and_a_rerun_finishes(path, m
     real, wanted = getattr(os, call), Store(path).rows("x").tolist()
     for step in itertools.count():
         drop_sums(path)
-        calls = itertools.count()
-
-        def failing(*args, step=step, calls=calls):
-            if next(calls) == step:
-                raise OSError(errno.EIO, "the power failed")
-            return real(*args)
-
         with monkeypatch.context() as patch:
-            patch.setattr(os, call, failing)
+            patch.setattr(os, call, failing_at(step, real, OSError(errno.EIO, "the power failed")))
             patch.setattr(staging.Stage, "_tidy", lambda self: None)
             try:
                 upgrade(path)

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 from support.datasets import files_of, write
+from support.faults import failing_at
 
 from shardset.format import ShardsetError, Store, Writer
 from shardset.format.write import staging
@@ -58,16 +59,10 @@ def test_a_failure_at_any_step_leaves_a_whole_dataset_and_the_rerun_is_clean(tmp
     write(tmp_path / "fresh", NEW)
     real = getattr(os, call)
     for step in itertools.count():
-        path, calls = tmp_path / str(step), itertools.count()
+        path = tmp_path / str(step)
         write(path, OLD)
-
-        def failing(*args, step=step, calls=calls):
-            if next(calls) == step:
-                raise OSError(errno.ENOSPC, "No space left on device")
-            return real(*args)
-
         with monkeypatch.context() as patch:
-            patch.setattr(os, call, failing)
+            patch.setattr(os, call, failing_at(step, real, OSError(errno.ENOSPC, "No space left on device")))
             if not tidies:
                 patch.setattr(staging.Stage, "_tidy", lambda self: None)
             try:

@@ -15,7 +15,7 @@ from support.marks import slow
 
 from shardset.format import Store, UsageError, Violation
 from shardset.readers import Loader, Windows
-from shardset.readers.loading import ahead
+from shardset.readers.fetching import ahead
 
 SHARD = 2**17
 

@@ -15,7 +15,7 @@ from support.marks import slow
 from shardset.format import Store, UsageError, Violation
 from shardset.format.remote.failures import RemoteError
 from shardset.readers import Crops, Items, Loader, Mix, Packs, Rows, Windows, presets
-from shardset.readers.loading import ahead, waste
+from shardset.readers.fetching import ahead, waste
 
 URL = "s3://bucket/data"
 
