@@ -3,10 +3,22 @@
 import os
 import re
 from pathlib import Path, PosixPath
+from typing import NamedTuple
 
 StrPath = str | os.PathLike[str]
 
-_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
+# A URL that has been through a Path, as the arguments of commands often have, has lost one of its two slashes.
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+]+://|(?:s3|gs|az|https?|hf):/")
+# Keys are often pasted with their slashes unescaped, so after a colon that starts no port, a slash doesn't end it.
+_USER = re.compile(r"(?:[^/]*|[^/:\[]*:(?!\d+/).*)@")
+
+
+class UrlParts(NamedTuple):
+    scheme: str
+    user: str
+    host: str
+    path: str
+    query: str
 
 
 class Url(PosixPath):
@@ -27,14 +39,13 @@ def as_path(path: StrPath) -> Path:
     """A Path, or a Url without the user part and the query, either of which may be a secret."""
     if not is_url(path):
         return Path(path)
-    scheme, _, host, rest, _ = split_url(os.fspath(path))
-    return Url(f"{scheme}://{host}/{rest}")
+    parts = split_url(path)
+    return Url(f"{parts.scheme}://{parts.host}/{parts.path}")
 
 
-def split_url(url: str) -> tuple[str, str, str, str, str]:
-    """The scheme, user part, host, path and query. Keys are often pasted with their slashes unescaped."""
-    scheme, _, rest = url.partition("://")
+def split_url(url: StrPath) -> UrlParts:
+    scheme, rest = re.split("://?", os.fspath(url), maxsplit=1)
     rest, _, query = rest.partition("?")
-    user = re.match(r"(?:[^/]*|[^/:\[]*:(?!\d+/).*)@", rest)
+    user = _USER.match(rest)
     host, _, path = rest[user.end() if user else 0 :].partition("/")
-    return scheme.lower(), user[0][:-1] if user else "", host, path.strip("/"), query
+    return UrlParts(scheme.lower(), user[0][:-1] if user else "", host, path.strip("/"), query)
