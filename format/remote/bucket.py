@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..errors import ShardsetError, StrPath, UsageError
 from ..urls import as_path
-from .failures import RemoteError, failure, secrets_in, without_secrets
-from .services import RETRIES, StorageOptions, store_settings
+from .failures import RemoteError, failure, is_panic, secrets_in, without_secrets
+from .services import StorageOptions, store_settings
 
 T = TypeVar("T")
 
@@ -29,9 +29,10 @@ class Bucket:
     """`url` is fit for messages. Threads may share a Bucket, and its pickle, which holds the options, opens anew."""
 
     def __init__(self, url: StrPath, storage_options: StorageOptions | None = None) -> None:
-        if not isinstance(storage_options, Mapping | None):
-            raise UsageError(f"storage_options is a dict, not a {type(storage_options).__name__}.", url)
-        self.url, self._given = as_path(url), (os.fspath(url), dict(storage_options or {}))
+        options = {} if storage_options is None else storage_options
+        if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
+            raise UsageError("storage_options is a dict of options by name, such as {'region': 'eu-west-1'}.", url)
+        self.url, self._given = as_path(url), (os.fspath(url), dict(options))
         self._settings = store_settings(*self._given)
         self._store: Any = None
 
@@ -48,8 +49,8 @@ class Bucket:
         store = self._store = self._store or self._connect()
         try:
             yield store
-        except (_needed("obstore.exceptions").BaseError, FileNotFoundError, ValueError) as error:
-            if isinstance(error, ShardsetError):
+        except BaseException as error:
+            if not _is_obstores(error):
                 raise
             raise failure(error, self.url / path, action, self._secrets()) from None
 
@@ -70,8 +71,9 @@ class Bucket:
                 try:
                     return receive(result)
                 except _needed("obstore.exceptions").GenericError:
-                    patience = self._settings.options["retry_config"]["retry_timeout"].total_seconds()
-                    if attempt >= self._given[1].get("retries", RETRIES) or time.monotonic() - began > patience:
+                    limits = self._settings.options["retry_config"]
+                    is_late = time.monotonic() - began > limits["retry_timeout"].total_seconds()
+                    if attempt >= limits["max_retries"] or is_late:
                         raise
                 time.sleep(min(1, 0.02 * 2**attempt))
                 attempt += 1
@@ -104,18 +106,24 @@ def reply_of(result: Any) -> Reply:
     return Reply(memoryview(result.bytes()), meta["size"], meta["e_tag"])
 
 
+def _is_obstores(error: BaseException) -> bool:
+    """It also raises built-in errors, and a panic, whose class can't be imported."""
+    kinds = _needed("obstore.exceptions").BaseError, FileNotFoundError, ValueError
+    return (isinstance(error, kinds) and not isinstance(error, ShardsetError)) or is_panic(error)
+
+
 def _with_profile(name: str, options: dict[str, Any]) -> dict[str, Any]:
     """Options and variables outrank the profile's region and endpoint, as in AWS's own tools."""
     session = _needed("botocore.session").Session(profile=name or None)
     provider = _needed("obstore.auth.boto3").Boto3CredentialProvider(_needed("boto3").Session(botocore_session=session))
-    named = {key.lower().removeprefix("aws_") for key in [*options, *os.environ] if key in options or "AWS_" in key}
+    variables = (name for name in os.environ if name.startswith("AWS_"))
+    named = {name.lower().removeprefix("aws_") for name in (*options, *variables)}
     if "region" in named:
         provider.config.pop("region", None)
     endpoint = session.get_scoped_config().get("endpoint_url")
     is_outranked = not named.isdisjoint(("endpoint", "endpoint_url", "endpoint_url_s3"))
-    return (
-        options | {"credential_provider": provider} | ({} if is_outranked or not endpoint else {"endpoint": endpoint})
-    )
+    place = {"endpoint": endpoint} if endpoint and not is_outranked else {}
+    return options | place | {"credential_provider": provider}
 
 
 def _needed(module: str) -> Any:

@@ -14,12 +14,14 @@ import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedWriter, FileIO
+from numbers import Real
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from .. import system
 from ..errors import StrPath, UsageError, os_errors
 from ..spec.manifest import Shard
+from ..urls import is_url
 
 _NAME = re.compile(r"[0-9a-f]{64}\.(shard|part)")
 _LEDGER = "shardset.lock"  # whose lock guards all names, and which holds at least the bytes in use
@@ -33,11 +35,11 @@ class Cache:
     """Without a `size`, it may take nine tenths of the room on its disk."""
 
     def __init__(self, folder: StrPath, size: Any) -> None:
-        if size is not None and (type(size) not in (int, float) or not 0 < size < 2**63):
+        if size is not None and (isinstance(size, bool) or not isinstance(size, Real) or not 0 < float(size) < 2**63):
             raise UsageError(f"cache_size is a number of bytes, such as 500e9, not {size!r}.")
-        if not isinstance(folder, str | os.PathLike) or "://" in os.fspath(folder):
+        if not isinstance(folder, str | os.PathLike) or is_url(folder):
             raise UsageError("cache= is a folder on a local disk.")
-        self.folder, self.size = Path(folder).expanduser().absolute(), size
+        self.folder, self.size = Path(folder).expanduser().absolute(), None if size is None else float(size)
         self._refused, self._has_counted = 2**63, False
         with os_errors(self.folder, "keep a cache there"), self._ledger():
             pass

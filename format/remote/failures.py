@@ -7,7 +7,9 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from ..errors import ShardsetError
+from ..urls import split_url
 
+_VARIABLES = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}
 _SECRET_NAME = re.compile("key|secret|token|password|auth|cookie|sas|signature|headers", re.I)
 _SHORTEST = 4  # hiding "1" or "no" would garble the message
 
@@ -28,19 +30,26 @@ class NoRanges(RemoteError):
     """The server sends whole files, whatever part is asked for."""
 
 
+class PastTheEnd(RemoteError):
+    """The file ends before the part that is asked for begins."""
+
+
 class Garbled(RemoteError):
     """Two reads of the same bytes disagree."""
 
 
-def failure(error: Exception, url: Path, action: str, secrets: list[str]) -> RemoteError:
+def failure(error: BaseException, url: Path, action: str, secrets: list[str]) -> RemoteError:
     kind, cause = type(error).__name__, without_secrets(_cause(error), secrets)
     if isinstance(error, FileNotFoundError):
         return NoSuchObject(f"can't {action}: there is no such file or bucket.", url)
     if kind in ("PreconditionError", "AlreadyExistsError"):
         return Conflict(f"can't {action}: it was changed meanwhile.", url)
     if kind in ("PermissionDeniedError", "UnauthenticatedError"):
-        advice = "Check the credentials. A public bucket needs storage_options={'skip_signature': True}."
-        return RemoteError(f"can't {action}: access is denied ({cause}). {advice}", url)
+        return RemoteError(f"can't {action}: access is denied ({cause}). {_about_credentials(url)}", url)
+    if is_panic(error) and "InvalidHeaderValue" in cause:
+        return RemoteError(f"can't {action}: a key or token holds a line break or the like. Strip it.", url)
+    if cause.startswith("the server answers 416"):
+        return PastTheEnd(f"can't {action}: {cause}. The file is shorter than it should be.", url)
     if re.search("RangeNotSupported|NotPartial", str(error)):
         advice = "Read it with a cache= that holds it, or fetch it with `shardset copy`."
         return NoRanges(f"can't {action}: the server ignores requests for a range of bytes. {advice}", url)
@@ -48,7 +57,18 @@ def failure(error: Exception, url: Path, action: str, secrets: list[str]) -> Rem
     return RemoteError(f"can't {action}: {cause}. {advice}", url)
 
 
-def _cause(error: Exception) -> str:
+def is_panic(error: BaseException) -> bool:
+    return type(error).__name__ == "PanicException"
+
+
+def _about_credentials(url: Path) -> str:
+    if (prefix := _VARIABLES.get(scheme := split_url(url).scheme)) is None:
+        return "Check the token." if scheme == "hf" else "Check the URL's password or query, or the token."
+    unsigned = f"storage_options={{'skip_signature': True}}, or {prefix}_SKIP_SIGNATURE=true in the environment"
+    return f"Check the credentials. To read a public bucket, set {unsigned}."
+
+
+def _cause(error: BaseException) -> str:
     """Of a server's answer only the status and the code are kept, since the rest may repeat the request's headers."""
     text = str(error).partition("\n\nDebug source")[0]
     if status := re.search(r"status code: (\d{3}[A-Za-z ]*)", text):

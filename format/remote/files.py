@@ -6,22 +6,24 @@ import io
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..dtypes import DTYPES, Array
 from ..errors import Violation
 from ..spec.header import MAX_HEADER_BYTES, checked_start, missing_file, require_size
-from ..spec.manifest import Attachment, Shard
+from ..spec.manifest import Listed, Shard
 from ..spec.pages import PAGE, SUM_BYTES, BadPage, about_sums, page_count, require_sums
 from ..spec.rules import locate
-from .failures import Garbled, NoSuchObject, RemoteError
+from .failures import Garbled, NoSuchObject, PastTheEnd, RemoteError
 from .folder import GARBLED, REPEATS, REPLACED, RemoteFolder
 from .pending import Pending
 
+T = TypeVar("T")
+
 CHUNK = 4 * PAGE  # the unit in which small reads are fetched and remembered
-LARGEST = 2**22  # request. One connection is several times slower than a link.
+LARGEST = 2**22  # bytes in a request. One connection is several times slower than a link.
 _REMEMBERED = 2**25 // CHUNK
 _RUN = 32  # chunks in one request
 _SMALL = 2**17  # a file that takes no longer to fetch whole
@@ -40,47 +42,30 @@ class Fetch(NamedTuple):
 
 
 class RemoteFile:
-    """Any file that the manifest lists. Each reply must be of that size, and all must be of one version."""
+    """Any file that the manifest lists. Each reply must be of that size."""
 
-    def __init__(self, folder: RemoteFolder, entry: Shard | Attachment) -> None:
+    def __init__(self, folder: RemoteFolder, entry: Listed) -> None:
         self._folder, self._listed, self.path = folder, entry, locate(folder.root, entry.path)
-        self._is_named_by_content = entry.sha256[:16] in entry.path
-        self._tags: dict[None, str | None] = {}
-
-    def request(self, start: int, stop: int) -> Fetch:
-        return Fetch(start, stop, self._folder.submit(functools.partial(self._get, start, stop), stop - start))
-
-    def read(self, start: int, stop: int) -> Array:
-        """Bytes that no sum vouches for, but that came alike twice."""
-
-        def twice() -> Array:
-            if not np.array_equal(data := self._get(start, stop), self._get(start, stop)):
-                raise Garbled(GARBLED, self.path)
-            return data
-
-        return self._folder.persist(twice)
 
     def blocks(self) -> Iterator[Array]:
-        """All of the file, in order."""
-        size, ahead = self._listed.size, deque[Fetch]()
+        """All of the file, in order. They are fetched in other threads, so an upload, inside obstore, may ask."""
+        size, ahead = self._listed.size, deque[Pending[Array]]()
         for start in range(0, size, LARGEST):
-            ahead.append(self.request(start, min(size, start + LARGEST)))
+            ahead.append(self._folder.submit(self._fetcher(start, min(size, start + LARGEST))))
             if len(ahead) == _AT_ONCE:
-                yield ahead.popleft().pending.result()
+                yield ahead.popleft().result()
         while ahead:
-            yield ahead.popleft().pending.result()
+            yield ahead.popleft().result()
+
+    def pour(self, sink: Callable[[Iterator[Array]], T]) -> T:
+        """Hand over the same, even from a server that sends no ranges. `sink` may be called again, from the start."""
+        if self._folder.has_ranges:
+            return sink(self.blocks())
+        return self._receive({}, lambda result: sink(self._streamed(result.stream(LARGEST))))
 
     def download(self, target: BinaryIO) -> None:
         """Write all of the file, which must have its SHA-256."""
-
-        def attempt() -> None:
-            if self._folder.has_ranges:
-                found = _written(self.blocks(), target)
-            else:
-                found = self._receive({}, lambda result: _written(result.stream(LARGEST), target))
-            self.require_checksum(found)
-
-        self.persist(attempt)
+        self.persist(lambda: self.require_checksum(self.pour(functools.partial(_written, target))))
 
     def require_checksum(self, sha256: str) -> None:
         if sha256 != self._listed.sha256:
@@ -94,6 +79,13 @@ class RemoteFile:
     def require_present(self) -> None:
         self._receive({"head": True}, lambda result: None)
 
+    def _fetcher(self, start: int, stop: int) -> Callable[[], Array]:
+        return functools.partial(self._get, start, stop)
+
+    def _streamed(self, stream: Iterator[Any]) -> Iterator[Array]:
+        while (block := self._folder.submit(functools.partial(next, stream, None)).result()) is not None:
+            yield np.frombuffer(block, np.uint8)
+
     def _get(self, start: int, stop: int) -> Array:
         options = {} if (start, stop) == (0, self._listed.size) else {"range": (start, stop)}
         data = np.frombuffer(self._receive(options, lambda result: result.bytes()), np.uint8)
@@ -101,8 +93,8 @@ class RemoteFile:
             raise RemoteError(f"the server sent {len(data):,} bytes when asked for {stop - start:,}.", self.path)
         return data
 
-    def _receive(self, options: dict[str, Any], receive: Callable[[Any], Any]) -> Any:
-        def checked(result: Any) -> Any:
+    def _receive(self, options: dict[str, Any], receive: Callable[[Any], T]) -> T:
+        def checked(result: Any) -> T:
             self._require_version(result.meta)
             return receive(result)
 
@@ -110,25 +102,19 @@ class RemoteFile:
             return self._folder.bucket.get(self._listed.path, options, checked)
         except NoSuchObject:
             raise missing_file(self.path) from None
-        except RemoteError as error:
-            if "416" in error.problem and "range" in options:  # which lies past the end of a file that was cut short
-                self.require_present()
+        except PastTheEnd:
+            self.require_present()  # which names the size
             raise
 
     def _require_version(self, meta: dict[str, Any]) -> None:
-        """shardset names a file by its content. Another writer may give the same name to new data."""
         require_size(self.path, meta["size"], self._listed)
-        if not self._is_named_by_content:
-            if not self._tags:
-                self._folder.require_listed(self._listed)
-            if self._tags.setdefault(None, version := meta["e_tag"] or str(meta["last_modified"])) != version:
-                raise RemoteError(f"has changed. {REPLACED}", self.path)
 
 
 class RemoteShard(RemoteFile):
     """`sums` has its page sums, from element `first_sum` on.
 
-    The manifest tells where the data starts, so no read waits for the header, which is checked alongside.
+    The manifest tells where the data starts, so no read waits for the header, which is checked alongside. All replies
+    must be of one version of the file.
     """
 
     def __init__(
@@ -138,21 +124,22 @@ class RemoteShard(RemoteFile):
         self.entry, self.sums, self._first_sum = entry, sums, first_sum
         self.start = entry.size - entry.count * DTYPES[entry.dtype].itemsize
         self._header: Pending[int] | None = None
-
-    def header(self) -> Pending[int]:
-        if self._header is None or self._header.error:
-            self._header = self._folder.submit(self.check_header)
-        return self._header
+        self._versions: set[str] = set()
 
     def request(self, start: int, stop: int) -> Fetch:
         """The whole pages under some bytes. One that lacks its sum each time is a BadPage."""
-        header = self.header()
-        if self.start <= 8 or self.start % 8:  # no header could agree with that
-            header.result()
         start, stop = start // PAGE * PAGE, min(page_count(stop) * PAGE, self.entry.size)
-        sums = None if self.sums is None else self.sums.remembered(*self._sums_under(start, stop))
-        fetch = functools.partial(self._checked, start, stop, header, sums)
-        return Fetch(start, stop, self._folder.submit(fetch, stop - start))
+        return Fetch(start, stop, self._folder.submit(self._fetcher(start, stop), stop - start))
+
+    def read(self, start: int, stop: int) -> Array:
+        """Bytes that no sum vouches for, but that came alike twice."""
+
+        def twice() -> Array:
+            if not np.array_equal(data := self._get(start, stop), self._get(start, stop)):
+                raise Garbled(GARBLED, self.path)
+            return data
+
+        return self._folder.persist(twice)
 
     def remembered(self, start: int, stop: int) -> Callable[[], Array]:
         """Ask for some bytes that may well be wanted again, and give the function that waits for them."""
@@ -183,6 +170,26 @@ class RemoteShard(RemoteFile):
 
         most = min(8 + MAX_HEADER_BYTES, self.entry.size)
         return self._folder.persist(attempt)
+
+    def _fetcher(self, start: int, stop: int) -> Callable[[], Array]:
+        """For whole pages. The requests that it will wait for are made first."""
+        if self._header is None or self._header.error:
+            self._header = self._folder.submit(self.check_header)
+        header = self._header
+        if self.start <= 8 or self.start % 8:  # no header could agree with that
+            header.result()
+        sums = None if self.sums is None else self.sums.remembered(*self._sums_under(start, stop))
+        return functools.partial(self._checked, start, stop, header, sums)
+
+    def _require_version(self, meta: dict[str, Any]) -> None:
+        """shardset names a file by its content. Another writer may give the same name to new data."""
+        super()._require_version(meta)
+        if self.entry.sha256[:16] not in self.entry.path:
+            if not self._versions:
+                self._folder.require_listed(self.entry)
+            self._versions.add(meta["e_tag"] or str(meta["last_modified"]))
+            if len(self._versions) > 1:
+                raise RemoteError(f"has changed. {REPLACED}", self.path)
 
     def _sums_under(self, start: int, stop: int) -> tuple[int, int]:
         """Where in their file the sums of some pages are."""
@@ -225,7 +232,7 @@ def _runs(numbers: list[int]) -> Iterator[list[int]]:
         yield [number for _, number in pairs]
 
 
-def _written(blocks: Iterator[Any], target: BinaryIO) -> str:
+def _written(target: BinaryIO, blocks: Iterator[Any]) -> str:
     sha256 = hashlib.sha256()
     target.seek(0)
     for block in blocks:

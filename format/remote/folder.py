@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..errors import StrPath, Violation
-from ..spec.manifest import MANIFEST, MAX_MANIFEST_BYTES, Attachment, Manifest, Shard, parse_manifest
+from ..spec.manifest import MANIFEST, MAX_MANIFEST_BYTES, Listed, Manifest, parse_manifest
 from ..spec.pages import BadPage
 from .bucket import Bucket, Reply, reply_of
 from .cache import Cache
@@ -28,7 +28,7 @@ class RemoteFolder:
         self.bucket, self.cache, self.is_forgiving = Bucket(url, options), cache, False
         self.root, self.has_ranges = self.bucket.url, True
         self.remembered: OrderedDict[tuple[str, int], Any] = OrderedDict()
-        self._manifest_tag: str | None = None
+        self._seen: tuple[str | None, dict[str, Listed] | None] = None, None  # a manifest's tag, and any new listing
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"remembered": OrderedDict()}
@@ -53,22 +53,24 @@ class RemoteFolder:
         try:
             return self.persist(lambda: parse(self._text()))
         except NoSuchObject:
-            found = f"is not a dataset: it has no {MANIFEST}. If a copy was interrupted, run it again."
+            found = f"is not a dataset: it has no {MANIFEST}. Check the URL. If a copy was cut short, run it again."
             raise Violation("manifest-present", self.root, found) from None
 
-    def require_listed(self, entry: Shard | Attachment) -> None:
+    def require_listed(self, entry: Listed) -> None:
         """That the manifest, as it is now, still has a file with this name and content."""
         tag = self.bucket.get(MANIFEST, {"head": True}, lambda result: result.meta["e_tag"])
-        if tag is None or tag != self._manifest_tag:
+        seen, files = self._seen
+        if tag is None or tag != seen:
             text = self.persist(lambda: self._agreed(self._whole(), self._whole().data))
-            if parse_manifest(self.root / MANIFEST, text).files().get(entry.path) != entry:
-                raise RemoteError(f"has changed. {REPLACED}", self.root / entry.path)
+            self._seen = tag, (files := parse_manifest(self.root / MANIFEST, text).files())
+        if files is not None and files.get(entry.path) != entry:
+            raise RemoteError(f"has changed. {REPLACED}", self.root / entry.path)
 
     def _text(self) -> bytes:
         """No checksum covers the manifest, so two copies must agree. One also shows if the server sends ranges."""
         whole, rest = self.submit(self._whole), self.submit(self._rest)
         reply = whole.result()
-        self._manifest_tag = reply.tag
+        self._seen = reply.tag, None
         return self._agreed(reply, rest.result()) if reply.size > 1 else bytes(reply.data)
 
     def _agreed(self, reply: Reply, end: memoryview) -> bytes:

@@ -33,14 +33,14 @@ class Pending(Generic[T]):
 
     def __init__(self, bucket: Bucket, call: Callable[[], T]) -> None:
         self._bucket, self._call, self.done = bucket, call, False
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self._waiters: deque[_thread.LockType] = deque()
 
     def run(self) -> None:
         try:
             self._result = self._call()
-        except BaseException as error:  # a panic in obstore is no Exception
-            self.error = error if isinstance(error, Exception) else RuntimeError(repr(error))
+        except BaseException as error:  # or its waiters would wait for ever
+            self.error = error
         del self._call
         self.done = True
         while self._waiters:

@@ -13,7 +13,7 @@ from ..urls import split_url
 
 StorageOptions = Mapping[str, Any]
 
-RETRIES = 10
+_RETRIES = 10
 TIMEOUT = 15.0  # seconds without a byte
 _LONGEST = timedelta(hours=1)  # for one request, which may carry a whole shard
 _RETRYING = timedelta(minutes=2)
@@ -36,7 +36,7 @@ class StoreSettings(NamedTuple):
 
 
 def store_settings(url: str, storage_options: StorageOptions) -> StoreSettings:
-    scheme, options = split_url(url)[0], dict(storage_options)
+    scheme, options = split_url(url).scheme, dict(storage_options)
     common = _common(url, options)
     if scheme in _CLOUDS:
         found = _cloud(url, options)
@@ -56,14 +56,16 @@ def store_settings(url: str, storage_options: StorageOptions) -> StoreSettings:
 
 def _common(url: str, options: dict[str, Any]) -> dict[str, Any]:
     """Takes from `options` what all services share."""
-    retries, timeout = options.pop("retries", RETRIES), options.pop("timeout", TIMEOUT)
+    retries, timeout = options.pop("retries", _RETRIES), options.pop("timeout", TIMEOUT)
     if type(retries) is not int or retries < 0 or type(timeout) not in (int, float) or not 0 < timeout < 1e6:
         raise UsageError("the storage options `retries` and `timeout` are a count and a number of seconds.", url)
+    if not isinstance(headers := options.pop("headers", {}), Mapping):
+        raise UsageError("the storage option `headers` is a dict of names and values.", url)
     wait, backoff = timedelta(seconds=timeout), {"max_backoff": timedelta(seconds=min(10, timeout))}
     client = {"read_timeout": wait, "connect_timeout": wait, "timeout": _LONGEST}
     given = {key: options.pop(key) for key in _CLIENT_KEYS & options.keys()}
     return {
-        "client_options": {**client, **given, "default_headers": dict(options.pop("headers", {}))},
+        "client_options": {**client, **given, "default_headers": dict(headers)},
         "retry_config": {"max_retries": retries, "retry_timeout": max(_RETRYING, 4 * wait), "backoff": backoff},
     }
 
@@ -72,7 +74,7 @@ def _cloud(url: str, options: dict[str, Any]) -> StoreSettings:
     scheme, user, bucket, prefix, query = split_url(url)
     if user or query or not bucket:
         raise UsageError(f"write it as {scheme}://BUCKET/FOLDER, and give any credentials in storage_options.", url)
-    profile = None
+    options, profile = {key: value for key, value in options.items() if value is not None}, None  # as boto3 has it
     if scheme == "s3":
         options = {_S3FS_KEYS.get(key, key).lower().removeprefix("aws_"): value for key, value in options.items()}
         if endpoint := options.get("endpoint") or options.get("endpoint_url"):

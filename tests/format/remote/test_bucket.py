@@ -64,7 +64,7 @@ def test_a_server_that_ignores_ranges_is_not_believed(server, bucket, scheme):
 def test_errors_hold_no_secret(server, bucket, scheme, fault):
     server.fault, files = lambda request: fault, bucket(scheme, retries=0, headers={"X-Pass": SECRET})
     text = shown(lambda: files.read("file")) + repr(files)
-    assert "file" in text and SECRET not in text and KEY_ID not in text
+    assert "a b/file" in text and SECRET not in text and KEY_ID not in text
 
 
 def test_a_urls_password_and_query_are_sent_but_never_shown(server, bucket):
@@ -86,11 +86,27 @@ def test_a_url_that_is_refused_is_shown_without_secrets(url):
     assert "hush" not in shown(lambda: store_settings(url, {}))
 
 
-@pytest.mark.parametrize("options", [{"regoin": "x"}, {"timeout": "soon"}, {"retries": -1}])
+@pytest.mark.parametrize("options", [{"regoin": "x"}, {"timeout": "soon"}, {"retries": -1}, {"headers": "x"}])
 @pytest.mark.parametrize("scheme", ["s3", "http"])
 def test_bad_options_are_named(bucket, scheme, options):
     with pytest.raises(UsageError, match=min(options)):
         bucket(scheme, **options).read("file")
+
+
+def test_an_option_that_is_none_is_not_given(bucket):
+    assert bucket(session_token=None).read("file").data == DATA
+
+
+def test_a_token_with_a_line_break_is_named_as_the_cause(bucket):
+    text = shown(lambda: bucket(session_token="hush\n").read("file"))
+    assert "line break" in text and "hush" not in text
+
+
+@pytest.mark.parametrize(("scheme", "advice"), [("s3", "AWS_SKIP_SIGNATURE"), ("hf", "the token"), ("http", "query")])
+def test_a_refusal_has_advice_for_its_service(server, bucket, scheme, advice):
+    server.fault = lambda request: 403
+    text = shown(lambda: bucket(scheme).read("file"))
+    assert advice in text and ("skip_signature" in text) == (scheme == "s3")
 
 
 def test_a_url_names_files_like_a_path():

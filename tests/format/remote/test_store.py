@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -129,6 +130,16 @@ def test_a_replaced_dataset_is_an_error(data, opened, writer, item):
         store[item]
 
 
+def test_a_changed_manifest_is_read_again_once_and_not_for_each_shard(server, data, opened):
+    write_under_plain_names(data, tokens(count=300))
+    store = opened()
+    (data / "manifest.json").write_text((data / "manifest.json").read_text() + " ")
+    store[0]
+    server.requests.clear()
+    assert_same(list(store), list(Store(data)))
+    assert ("GET", "bucket/data/manifest.json") not in [request[:2] for request in server.requests]
+
+
 def test_a_server_that_ignores_ranges_needs_a_cache(server, data, opened, tmp_path):
     local, server.fault = write(data, tokens()), lambda request: "whole"
     with pytest.raises(NoRanges, match="cache="):
@@ -146,11 +157,28 @@ def test_a_path_cannot_lead_out_of_the_dataset(server, data, opened):
 def test_the_commands_take_a_url_and_show_no_secret(server, data, shardset):
     write(data, tokens(count=3))
     url = server.url("bucket/data?sig=hush", "http")
-    for command, *more in (["info"], ["show", "1"], ["validate"]):
+    for command, *more in (["info"], ["show", "1"], ["validate"], ["stats", "x"]):
         code, text = shardset(command, url, *more)
         assert (code, text.replace(url.partition("?")[0], str(data))) == shardset(command, data, *more)
     code, text = shardset("info", url.replace("data", "other"))
     assert code == 1 and "bucket/other: is not a dataset" in text and "hush" not in text
+
+
+@pytest.mark.parametrize("command", ["export {} x.parquet", "upgrade {}", "merge {} -o new", "convert {} -o new"])
+def test_a_command_that_fails_shows_no_secret(server, shardset, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    url = server.url("bucket/none?sig=hush", "http").replace("//", "//me:hush@")
+    code, text = shardset(*command.format(url).split())
+    assert code and "hush" not in text and "http://" in text
+
+
+def test_a_url_that_has_been_through_a_path_is_still_one(server, data, shardset, tmp_path):
+    local = write(data, tokens(count=3))
+    assert_same(list(Store(Path("s3://bucket") / "data")), list(local))
+    pytest.importorskip("pyarrow")
+    for source, file in (("s3://bucket/data", "remote.parquet"), (data, "local.parquet")):
+        assert shardset("export", source, tmp_path / file)[0] == 0
+    assert (tmp_path / "remote.parquet").read_bytes() == (tmp_path / "local.parquet").read_bytes()
 
 
 @pytest.mark.parametrize("options", [{"cache": "c"}, {"cache_size": 5}, {"storage_options": {"region": "x"}}])
