@@ -1,5 +1,6 @@
 """Copies a dataset: first the files that its manifest lists, each checked, and then the manifest."""
 
+import logging
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import PurePosixPath
@@ -16,6 +17,12 @@ from .destinations import BucketDestination, Destination, FolderDestination
 from .edition import Edition
 from .origins import BucketOrigin, FolderOrigin
 from .traffic import Traffic
+
+_UNCHECKED = (
+    "lacks page sums, so reads from the bucket will not be checked. "
+    "Run `shardset upgrade` on it in a folder, and copy it again, which sends only the sums."
+)
+_log = logging.getLogger("shardset")
 
 
 class Copied(NamedTuple):
@@ -57,16 +64,18 @@ def copy(
     require_bool("overwrite", overwrite)
     source_options = storage_options if source_options is None else source_options
     _require_apart(source, dest, source_options == storage_options)
-    with closing(BucketOrigin(source, source_options) if is_url(source) else FolderOrigin(source)) as origin:
-        new = origin.edition()
-        with closing(_destination(dest, storage_options, new)) as place:
-            if place.old and not overwrite:
-                _require_no_loss(place.old, new)
-            traffic = Traffic(origin, progress)
-            arrivals = traffic.run(lambda file: _bring(file, place, traffic), list(new.files.values()))
-            renamed = {each.file.path: each.path for each in arrivals if each.path != each.file.path}
-            place.publish(_with_paths(new, renamed) if renamed else new)
-            return _report(arrivals, place, renamed)
+    origin = BucketOrigin(source, source_options) if is_url(source) else FolderOrigin(source)
+    new = origin.edition()
+    with closing(_destination(dest, storage_options, new)) as place:
+        if place.old and not overwrite:
+            _require_no_loss(place.old, new)
+        if is_url(dest) and not new.has_page_sums:
+            _log.warning("%s: %s", new.root, _UNCHECKED)
+        traffic = Traffic(origin, progress)
+        arrivals = traffic.run(lambda file: _bring(file, place, traffic), list(new.files.values()))
+        renamed = {each.file.path: each.path for each in arrivals if each.path != each.file.path}
+        place.publish(_with_paths(new, renamed) if renamed else new)
+        return _report(arrivals, place, renamed)
 
 
 def _destination(dest: StrPath, options: StorageOptions | None, new: Edition) -> Destination:

@@ -141,13 +141,13 @@ class BucketDestination:
     def publish(self, new: Edition) -> None:
         if self.old and self.old.text == new.text:
             return
-        try:
-            with self._uploads.calling(MANIFEST, "write it") as store:
+        if (self._version() or "create") == self._condition:  # since some servers ignore conditions
+            with suppress(Conflict), self._uploads.calling(MANIFEST, "write it") as store:
                 store.put(MANIFEST, new.text, mode=self._condition)
-        except Conflict:
-            if self._edition().text != new.text:  # as when the answer to our own request was lost
-                problem = "another job committed a dataset there meanwhile, which stays as it is."
-                raise Conflict(f"{problem} Look at it, and then copy again if need be.", self.root) from None
+                return
+        if self._edition().text != new.text:  # it is ours if the answer to our own request was lost
+            problem = "another job committed a dataset there meanwhile, which stays as it is."
+            raise Conflict(f"{problem} Look at it, and then copy again if need be.", self.root)
 
     def close(self) -> None:
         pass
@@ -178,7 +178,7 @@ class BucketDestination:
 
 
 def _require_writable(url: StrPath, options: StorageOptions) -> None:
-    scheme = split_url(os.fspath(url))[0]
+    scheme = split_url(url).scheme
     if scheme in ("http", "https", "hf"):
         raise UsageError("can only be read. Copy to a folder, or to s3://, gs:// or az://.", url)
     given = {name.lower().removeprefix("google_"): value for name, value in options.items()}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..errors import Violation, raise_first
 from ..spec.manifest import MANIFEST, FieldEntry, Manifest, Shards, parse_manifest
+from ..spec.pages import by_checksum
 from ..spec.rules import check_manifest, require_safe
 
 
@@ -15,6 +16,11 @@ class Edition:
         self.manifest = parse_manifest(root / MANIFEST, text)
         self.files = self.manifest.files()
 
+    @property
+    def has_page_sums(self) -> bool:
+        summed = by_checksum(self.manifest.page_sums)
+        return all(shard.sha256 in summed for shard in self.manifest.shards())
+
     def checked(self) -> "Edition":
         """Its paths decide where a copy writes, so all are checked before the first is used."""
         raise_first(check_manifest(self.root, self.manifest))
@@ -25,7 +31,7 @@ class Edition:
         return self
 
     def lost_in(self, other: "Edition") -> str | None:
-        """Why `other` is not this dataset with more items, fields or attachments, or other metadata. None if it is."""
+        """Why `other` is not this dataset with more items, fields, attachments or metadata. None if it is."""
         old, new = self.manifest, other.manifest
         if old.items not in (0, *new.additions, new.items):
             return f"it has {old.items:,} items, and the source's {new.items:,} did not grow from those"
@@ -35,15 +41,15 @@ class Edition:
                 return f"the source lacks its field {field.name!r}"
             if not _continues(field, fields[field.name], is_longer=new.items > old.items):
                 return f"its field {field.name!r} has other values"
+        if lost := old.metadata.keys() - new.metadata.keys():
+            return f"the source lacks its metadata {min(lost)!r}"
         return _lost_attachment(old, new)
 
 
 def _continues(old: FieldEntry, new: FieldEntry, is_longer: bool) -> bool:
     """Growing may rebuild the index. Without growth, another index cuts the same values into other items."""
     before, after = _contents(old.values), _contents(new.values)
-    if before == after and not is_longer:
-        return _meaning(old) == _meaning(new)
-    return after[: len(before)] == before
+    return after[: len(before)] == before if is_longer else _meaning(old) == _meaning(new)
 
 
 def _meaning(field: FieldEntry) -> object:

@@ -33,6 +33,7 @@ def small_chunks(monkeypatch):
     """So that small files go in ranges and in parts."""
     for module in ("origins", "destinations"):
         monkeypatch.setattr(f"shardset.format.transfer.{module}.CHUNK", 1000)
+    monkeypatch.setattr("shardset.format.remote.files.LARGEST", 700)
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,19 @@ from support.bucket_server import SCHEMES
 from support.copies import entries, listed, make, renumber
 from support.datasets import assert_same, files_of, write
 
-from shardset.format import ShardsetError, Store, UsageError, Violation, Writer, clean, edit, merge, resplit, validate
+from shardset.format import (
+    ShardsetError,
+    Store,
+    UsageError,
+    Violation,
+    Writer,
+    clean,
+    edit,
+    merge,
+    resplit,
+    upgrade,
+    validate,
+)
 
 FROZEN = Path(__file__).parents[2] / "frozen/v1"
 
@@ -92,11 +104,12 @@ def _other_attachment(path):
         (lambda path: make(path, count=20, overwrite=True), "it has 40 items"),
         (lambda path: edit(path, rename={"x": "y"}), "lacks its field 'x'"),
         (_recut, "field 'x' has other values"),
+        (lambda path: edit(path, metadata={"licence": None}), "lacks its metadata 'licence'"),
         (_other_attachment, "lacks its attachment 'notes.txt'"),
     ],
 )
 def test_other_data_is_replaced_only_on_request(copy, source, dest, change, reason):
-    edit(source, fields=["x"])
+    edit(source, fields=["x"], metadata={"licence": "ours"})
     copy(source, dest.name)
     before, reader, items = files_of(dest.folder), Store(dest.folder), list(Store(source))
     change(source)
@@ -180,3 +193,18 @@ def test_gcs_is_not_written_without_a_signature(copy, server, source):
 def test_a_folder_that_a_job_is_writing_is_refused(copy, source, tmp_path):
     with Writer(tmp_path / "dest"), pytest.raises(ShardsetError, match="another job"):
         copy(source, tmp_path / "dest")
+
+
+def test_a_longer_item_is_no_growth(copy, dest, tmp_path):
+    copy(write(tmp_path / "empty", [{"x": np.zeros(0)}]).path, dest.name)
+    with pytest.raises(ShardsetError, match="field 'x' has other values"):
+        copy(write(tmp_path / "full", [{"x": np.ones(3)}]).path, dest.name)
+
+
+def test_data_without_page_sums_goes_up_with_a_warning_whose_advice_works(copy, server, tmp_path, caplog):
+    source, url = shutil.copytree(FROZEN, tmp_path / "old"), server.url("bucket/dest")
+    first = copy(source, url)
+    upgrade(source)
+    assert copy(source, url).skipped == first.sent
+    [message] = caplog.messages
+    assert "will not be checked" in message and "shardset upgrade" in message

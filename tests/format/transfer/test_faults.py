@@ -97,19 +97,11 @@ def test_of_two_rivals_one_wins_and_is_unharmed(copy, server, source, is_numbere
 
 
 @pytest.mark.parametrize("scheme", ["gs", "az"])
-def test_other_clouds_skip_and_commit_on_a_condition_too(copy, server, source, scheme):
+def test_other_clouds_skip_what_is_there_too(copy, server, source, scheme):
     url, options = server.url("bucket/dest", scheme), {"storage_options": server.options(scheme)}
-    first, rivals = copy(source, url, **options), [make(server.root / "rival", seed=1)]
+    first = copy(source, url, **options)
     assert copy(make(source, append=True), url, **options).skipped == first.sent
     assert listed(server.root / "bucket/dest") == listed(source)
-
-    def overtake(*_):
-        if rivals:
-            copy(rivals.pop(), url, overwrite=True, **options)
-
-    with pytest.raises(ShardsetError, match="another job committed"):
-        copy(make(source, append=True), url, progress=overtake, **options)
-    assert listed(server.root / "bucket/dest") == listed(server.root / "rival")
 
 
 def test_a_rival_with_the_same_dataset_is_no_conflict(copy, server, source):
@@ -123,3 +115,29 @@ def test_without_versions_nothing_is_replaced(copy, server, source):
     server.tags = False
     with pytest.raises(ShardsetError, match="no ETag"):
         copy(make(source, append=True), server.url("bucket/dest"))
+
+
+def test_a_rival_is_noticed_on_a_server_that_ignores_conditions(copy, server, source):
+    url, rivals = server.url("bucket/dest"), [make(server.root / "rival", seed=1)]
+    server.fault = lambda request: request.headers.pop("if-none-match", None) and None
+    with pytest.raises(ShardsetError, match="another job committed"):
+        copy(source, url, progress=lambda *_: rivals and copy(rivals.pop(), url))
+    assert listed(server.root / "bucket/dest") == listed(server.root / "rival")
+
+
+@pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_rival_that_commits_at_the_last_instant_wins(copy, server, source, scheme, replaces):
+    url, options = server.url("bucket/dest", scheme), {"storage_options": server.options(scheme), "overwrite": True}
+    rivals = [make(server.root / "rival", seed=1)]
+    if replaces:
+        copy(make(server.root / "old", seed=2), url, **options)
+
+    def overtake(request):
+        if request[:2] == ("PUT", "bucket/dest/manifest.json") and rivals:
+            copy(rivals.pop(), url, **options)
+
+    server.fault = overtake
+    with pytest.raises(ShardsetError, match="another job committed"):
+        copy(source, url, **options)
+    assert listed(server.root / "bucket/dest") == listed(server.root / "rival")
