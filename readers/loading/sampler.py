@@ -17,6 +17,10 @@ from .callers import batches_ahead, caller, is_called_for
 from .sampling import Sampling
 
 _REMEMBERED = 2**14  # far more batches than any DataLoader runs ahead
+_ONE_LOOP = (
+    "A StatefulDataLoader with workers saves only its latest loop, so no other may run inside it. "
+    "To look at a batch there, use reader[sampler.peek(epoch)]."
+)
 
 
 @dataclass
@@ -30,6 +34,7 @@ class _Trail:
     given: int = 0
     asked: int = 0
     is_open: bool = True
+    is_replaced: bool = False  # by a later loop, whose states that StatefulDataLoader now gives
 
     @property
     def received(self) -> int:
@@ -117,6 +122,8 @@ class _Pass:
 
     def __next__(self) -> Indices:
         sampler, trail = self._sampler, self._trail or self._begin()
+        if trail is not None and trail.is_replaced:
+            raise UsageError(_ONE_LOOP)
         if trail is None or not trail.is_open:
             raise StopIteration
         sampler._trail, trail.asked = trail, trail.asked + 1
@@ -165,7 +172,11 @@ class _Pass:
             raise UsageError(
                 "The last loop stopped while DataLoader workers had run ahead, so carrying on would skip samples. Call "
                 "sampler.load_state_dict(sampler.state_dict(batches_consumed=n)), or set_epoch() to start an epoch."
+                + (f" {_ONE_LOOP}" if last and last.watched else "")
             )
+        if last and last.is_open and last.watched and last.ahead:
+            last.is_replaced, last.is_open = True, False
+            sampler._position.end(last.loop)
         if self._done or (loop := sampler._begin()) is None:
             self._done = True
             return None

@@ -53,14 +53,20 @@ class Position:
 
     @property
     def saved(self) -> Cursor:
-        """What a state holds: the running loop's cursor. Once an inner loop has ended, that is the outer loop's."""
+        """What a state holds: the running loop's cursor. A look inside a `for` statement leaves it that loop's."""
+        is_inner_look = len(self._open) > 1 and self._open[-1].is_look and not self._open[-2].by_hand
+        return self._open[-2].cursor if is_inner_look else self._latest
+
+    @property
+    def _latest(self) -> Cursor:
+        """The cursor of the loop that had the last batch. Once an inner loop has ended, that is the outer loop."""
         return self._open[-1].cursor if self._open else self._rest
 
     @property
     def shown(self) -> Cursor:
         """The same, unless loops have ended beside an iterator that may be a kept one: counting epochs must end."""
         is_left_behind = self._open and self._open[-1].overtaken >= (1 if self._open[-1].is_look else _MOST_INNER)
-        return self._rest if is_left_behind else self.saved
+        return self._rest if is_left_behind else self._latest
 
     @property
     def rival(self) -> Cursor | None:
@@ -84,7 +90,7 @@ class Position:
 
     def set_epoch(self, epoch: int, follow: bool = True) -> None:
         """Start an epoch unless it is under way. One that a saved state had finished is empty."""
-        if self._open and self.saved == Cursor(epoch):  # a loop of one batch has ended the epoch before
+        if self._open and self._latest == Cursor(epoch):  # a loop of one batch has ended the epoch before
             self.commit(self._open[-1])
         current = next((loop.cursor for loop in reversed(self._open) if not loop.is_look), self._rest)
         is_finished = self._origin == "state" and epoch < current.epoch
@@ -108,7 +114,7 @@ class Position:
 
     def follow(self, loop: Loop) -> None:
         """A loop that was moved carries on from the new place."""
-        loop.start, loop.cursor, loop.moved = self.saved, self.saved, False
+        loop.start, loop.cursor, loop.moved = self._latest, self._latest, False
 
     def hand_over(self, loop: Loop, after: Cursor, filler: bool) -> None:
         """A loop receives a batch."""

@@ -1,11 +1,13 @@
 """Sampler under torchdata's StatefulDataLoader."""
 
+import itertools
 import pickle
 
 import pytest
 from support.batches import plain, run
 from support.datasets import assert_same
 
+from shardset.format import UsageError
 from shardset.readers import Crops, Loader, Sampler
 
 pytestmark = [
@@ -54,3 +56,48 @@ def test_resume_at_every_step_twice_over(reader, role, workers, sets_epoch):
                 if count == stop:
                     break
         assert_same(batches, wanted)
+
+
+def stateful(reader, workers=0, **options):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    forked = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+    return StatefulDataLoader(reader, sampler=Sampler(reader, 1, **options), batch_size=None, **forked)
+
+
+def first_of(loader):
+    for batch in loader:
+        return batch
+
+
+@pytest.mark.parametrize("look", [first_of, lambda loader: next(iter(loader))])
+def test_a_state_saved_after_a_look_inside_the_loop_is_the_loops(reader, look):
+    wanted, loader = list(map(plain, stateful(reader))), stateful(reader)
+    for step, _ in enumerate(loader, 1):
+        look(loader)
+        resumed = stateful(reader)
+        resumed.load_state_dict(loader.state_dict())
+        if step < len(wanted):
+            assert_same(list(map(plain, resumed)), wanted[step:])
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.parametrize("step", [0, 2])
+def test_with_workers_a_look_inside_the_loop_is_refused(reader, shuffle, step):
+    loader = stateful(reader, workers=1, shuffle=shuffle)
+    with pytest.raises(UsageError, match="saves only its latest loop"):
+        for count, _ in enumerate(loader):
+            if count == step:
+                next(iter(loader))
+    assert_same(plain(reader[loader.sampler.peek(0)]), plain(first_of(stateful(reader, shuffle=shuffle))))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_states_are_right_in_the_loop_after_a_look_or_an_unshuffled_break(reader, workers):
+    wanted, loader = list(map(plain, stateful(reader, shuffle=False))), stateful(reader, workers, shuffle=False)
+    for taken in (1, 3):
+        list(itertools.islice(loader, taken))
+        for step, _ in zip(range(1, 4), loader, strict=False):
+            resumed = stateful(reader, workers, shuffle=False)
+            resumed.load_state_dict(loader.state_dict())
+            assert_same(list(map(plain, resumed)), wanted[step:])

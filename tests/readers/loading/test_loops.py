@@ -151,6 +151,14 @@ def test_a_state_saved_after_an_inner_loop_at_the_first_step_is_the_outer_loops(
         break
 
 
+def test_a_look_that_is_kept_inside_a_loop_leaves_it_its_state(reader):
+    loader = Loader(reader, 4)
+    for step, _ in enumerate(loader, 1):
+        next(kept := iter(loader))
+        assert place_of(loader.state_dict()) == 4 * step
+    kept.close()
+
+
 @pytest.mark.parametrize("taken", [1, 3])
 def test_a_kept_iterator_cannot_stop_the_epochs_from_counting(reader, taken):
     loader, epochs = Loader(reader, 4), []
