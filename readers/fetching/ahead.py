@@ -104,6 +104,8 @@ class Ahead:
                 self._holdings.hold(column, extents := request(column, runs), block.until)
                 self._tally.add(column, extents, is_block=True)
                 cost += _cost(extents)
+            else:
+                self._tally.has_overflowed = True
         return cost
 
     def _fetch(self, wanted: Wanted, samples: int) -> tuple[Fetched, int]:

@@ -23,7 +23,9 @@ from ..reader import Reader, require_stock
 from ..sampling.blend import Blend, Share
 from ..sampling.epoch import MIX, Epoch
 from ..sampling.indices import Indices
+from ..sampling.lanes import deal_to_lanes
 from ..sampling.shuffle import hashed, permute
+from .laps import Lap, LapOrders
 
 
 class Mix(Reader):
@@ -50,6 +52,7 @@ class Mix(Reader):
         self.blend = Blend.of(self.weights, self.length)
         first_epoch = zip(self.blend.shares, self.blend.cursors(1), strict=True)
         self.counts = [count for _, count in sorted(first_epoch)]
+        self.lap_orders = LapOrders(self.readers)
         self._epoch: torch.Tensor | None = None
         self.outputs, self._tagged = _common_outputs(self.readers), bool(listed(extras))
         self.finish = self.readers[0].finish
@@ -104,12 +107,11 @@ class Mix(Reader):
         return joined | {"source": Spans(sources, 1)} if self._tagged else joined
 
     def read(self, sample: int, epoch: Epoch) -> tuple[dict[str, Any], dict[str, Spans]]:
-        share, cursor = (epoch.blend or self.blend).at(sample, int(epoch.number))
-        inner, inner_epoch = self._draw(share, cursor, epoch)
-        values, spans = self.readers[share.source].read(inner, inner_epoch)
+        source, inner, inner_epoch = self._deal_one(sample, epoch)
+        values, spans = self.readers[source].read(inner, inner_epoch)
         if self._tagged:
-            values["source"] = to_tensor(np.array(share.source, INT64))
-        return values, self._with_rooms(share.source, spans)
+            values["source"] = to_tensor(np.array(source, INT64))
+        return values, self._with_rooms(source, spans)
 
     def padded_rows(self, field: str, samples: Ints, epoch: Epoch) -> Ints:
         rows = np.empty(len(samples), np.int64)
@@ -123,25 +125,53 @@ class Mix(Reader):
     def most_padded_rows(self, field: str) -> int:
         return max(r.most_padded_rows(field) for r, weight in zip(self.readers, self.weights, strict=True) if weight)
 
+    def laps(self, samples: Ints, epoch: Epoch) -> Iterator[Lap]:
+        """Where some samples come from under the order "lanes"."""
+        assert epoch.laning is not None
+        for share, places, cursors in deal_to_lanes(epoch.blend or self.blend, samples, epoch, epoch.laning.lanes):
+            for some_places, some_cursors in share.by_era(places, cursors):
+                positions, laps = self._in_laps(share, some_cursors, epoch)
+                for number in np.unique(laps.number).tolist():
+                    own = laps.number == number
+                    yield Lap(share.source, some_places[own], positions[own], laps._replace(number=number))
+
     def _deal(self, samples: Ints, epoch: Epoch) -> Iterator[tuple[int, Ints, Ints, Epoch]]:
         """For each reader with a share: where its samples stand among these, their numbers in it, and its laps."""
         if not len(samples):
             yield 0, samples, samples, Epoch()
-            return
-        for share, places, cursors in (epoch.blend or self.blend).deal(samples, epoch.number):
-            for some_places, some_cursors in share.by_era(places, cursors):
-                yield share.source, some_places, *self._draw(share, some_cursors, epoch)
+        elif epoch.laning:
+            for lap in self.laps(samples, epoch):
+                is_mix = isinstance(self.readers[lap.source], Mix)
+                inner = lap.positions if is_mix else self.lap_orders.of(lap).samples(lap.positions)
+                yield lap.source, lap.places, inner, lap.epoch
+        else:
+            for share, places, cursors in (epoch.blend or self.blend).deal(samples, epoch.number):
+                for some_places, some_cursors in share.by_era(places, cursors):
+                    yield share.source, some_places, *self._draw(share, some_cursors, epoch)
+
+    def _deal_one(self, sample: int, epoch: Epoch) -> tuple[int, int, Epoch]:
+        if epoch.laning:
+            [(source, _, inner, inner_epoch)] = self._deal(as_array(sample), epoch)
+            return source, inner.item(), inner_epoch
+        share, cursor = (epoch.blend or self.blend).at(sample, int(epoch.number))
+        return share.source, *self._draw(share, cursor, epoch)
 
     def _draw(self, share: Share, cursors: Any, epoch: Epoch) -> tuple[Any, Epoch]:
         """A source's samples at some cursors of one era, or at one, and the laps that they are in."""
-        reader, seed = self.readers[share.source], hashed(0, epoch.seed or 0, share.salt)
-        era, first_cursor, first_lap = share.era_at(cursors if type(cursors) is int else int(cursors[0]))
-        size = era.size if era else len(reader)
-        laps, inner = divmod(cursors + (first_lap * size - first_cursor), size)
+        reader, (inner, laps) = self.readers[share.source], self._in_laps(share, cursors, epoch)
         if share.inner or not isinstance(reader, Mix):  # a Mix has an order of its own
-            shuffled = permute(as_array(inner), size, Epoch(seed, laps).keys(MIX))
+            keys = Epoch(_seed_of(share, epoch), laps.number).keys(MIX)
+            shuffled = permute(as_array(inner), len(reader.as_of(laps.items)), keys)
             inner = shuffled.item() if type(cursors) is int else shuffled
-        return inner, Epoch(None if epoch.seed is None else seed, laps, share.inner, items=era.items if era else None)
+        return inner, laps
+
+    def _in_laps(self, share: Share, cursors: Any, epoch: Epoch) -> tuple[Any, Epoch]:
+        """The same before any shuffle: their positions in those laps."""
+        era, first_cursor, first_lap = share.era_at(cursors if type(cursors) is int else int(cursors[0]))
+        size = era.size if era else len(self.readers[share.source])
+        laps, positions = divmod(cursors + (first_lap * size - first_cursor), size)
+        seed = None if epoch.seed is None else _seed_of(share, epoch)
+        return positions, Epoch(seed, laps, share.inner, items=era.items if era else None, laning=epoch.laning)
 
     def _with_hidden(self, spans: dict[str, Spans]) -> dict[str, Spans]:
         """A hidden key that only other readers need is all padding."""
@@ -155,6 +185,10 @@ class Mix(Reader):
             if output.fixed_time and not self.outputs[key].fixed_time:
                 spans[key] = structs.replace(spans[key], room=output.fixed_time)
         return spans
+
+
+def _seed_of(share: Share, epoch: Epoch) -> int:
+    return hashed(0, epoch.seed or 0, share.salt)
 
 
 def _sources(readers: Any, weights: Any) -> tuple[list[str] | None, list[Reader], list[float]]:

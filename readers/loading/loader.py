@@ -12,7 +12,7 @@ import torch
 from ...format import UsageError
 from ..batch.plan import Plan
 from ..fetching.ahead import Ahead
-from ..fetching.waste import Waste
+from ..fetching.waste import Tally, Waste
 from ..gather.holdings import Fetched
 from ..kinds.mix import Mix
 from ..options import flag, function_or_none, whole_number
@@ -72,7 +72,8 @@ class Loader(Sampling):
         if given := sorted(options.keys() & {"cache", "cache_size", "storage_options"}):
             raise UsageError(f"{given[0]}= goes with the URL: give it to the reader, or to its Store.")
         super().__init__(reader, batch_size, **options)
-        self._waste = Waste(self.order, self._orders.lane_count)
+        is_regrouped = bool(self._weighting) or not isinstance(self._batching, int)
+        self._waste = Waste(reader, self.order, self._orders.lane_count, is_regrouped)
         self.threads = None if threads is None else whole_number("threads", threads, 0)
         self.prefetch = None if prefetch is None else whole_number("prefetch", prefetch)
         self.augment, self.transform = function_or_none("augment", augment), function_or_none("transform", transform)
@@ -123,7 +124,7 @@ class Loader(Sampling):
 
     def _fetching(self, plans: Iterator[tuple[Plan, Steps]], transfer: Transfer) -> Generator[Group, None, None]:
         """The loop's thread doesn't help, as it would then wait for a later batch's bytes."""
-        ahead = Ahead(self.reader, self.order, self._visits, self._waste.of(self._schedule().world, len(self.reader)))
+        ahead = Ahead(self.reader, self.order, self._visits, Tally(self._waste, self._schedule().world))
         parts = ahead.groups(plans, self._group_size)
         fills: Iterator[list[Callable[[], Group]]] = (
             [functools.partial(self._fill, plan, steps, a, b, transfer, held)] for plan, steps, a, b, held in parts
@@ -147,11 +148,8 @@ class Loader(Sampling):
 
     def _plans(self, schedule: Iterator[Steps]) -> Iterator[tuple[Plan, Steps]]:
         # Blocks are meant for the kernel's read-ahead. An unshuffled order may still be scattered by its batching.
-        scattered = (
-            True
-            if isinstance(self.reader, Mix)
-            else {"blocks": False, "lanes": False, "sequential": None}.get(self.order, True)
-        )
+        is_shuffled = isinstance(self.reader, Mix) and self.order != "lanes"
+        scattered = is_shuffled or {"blocks": False, "lanes": False, "sequential": None}.get(self.order, True)
         most = 1
         for rest in schedule:
             while rest.cursors:

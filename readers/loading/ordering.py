@@ -3,10 +3,11 @@
 from collections.abc import Sized
 
 from ...format import UsageError
+from ..kinds.laps import bytes_read
+from ..kinds.mix import Mix
 from ..options import flag, one_of, whole_number
 from ..sampling.lanes import LANES, block_size_for
-from ..sampling.orders import ORDERS, Orders
-from ..store_reader import StoreReader
+from ..sampling.orders import BY_SOURCE, ORDERS, Orders
 
 _BLOCK_SIZE = 1024
 
@@ -28,12 +29,6 @@ def orders_for(reader: Sized, order: str, seed: int, block_size: int | None, lan
         return Orders(seed, whole_number("block_size", block_size), lanes)
     if order != "lanes":
         return Orders(seed, _BLOCK_SIZE, lanes)
-    if not isinstance(reader, StoreReader):
-        raise UsageError(f'order="lanes" needs block_size=, since the bytes of {reader!r:.80} are unknown.')
-    return Orders(seed, block_size_for(len(reader), _bytes_read(reader), lanes), lanes)
-
-
-def _bytes_read(reader: StoreReader) -> int:
-    """About how many of the stored bytes the reader's items have in its fields."""
-    stored = sum(shard.size for field in reader.fields.values() for shard in field.values.shards)
-    return stored * len(reader.selection) // max(1, len(reader.store))
+    if isinstance(reader, Mix):
+        return Orders(seed, BY_SOURCE, lanes)
+    return Orders(seed, block_size_for(len(reader), bytes_read(reader), lanes), lanes)

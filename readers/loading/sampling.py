@@ -15,7 +15,7 @@ from ..kinds.mix import Mix
 from ..options import flag, refuse_unknown, whole_number
 from ..reader import Reader
 from ..sampling.batching import EqualBatches, SortedBatches
-from ..sampling.epoch import Epoch
+from ..sampling.epoch import Epoch, Laning
 from ..sampling.position import Cursor, Loop, Position
 from ..sampling.ranks import first_announced, rank_and_world
 from ..sampling.schedule import Batching, Schedule, Steps
@@ -89,10 +89,10 @@ class Sampling:
         self._batching = (
             limits(reader, batch_size, max_rows, by_part) if is_sorted else whole_number("batch_size", batch_size)
         )
-        if self.order == "lanes" and (is_sorted or isinstance(reader, Mix) or self._weighting):
+        if self.order == "lanes" and (is_sorted or self._weighting):
             raise UsageError(
-                'order="lanes" keeps each rank to whole blocks, which a Mix, weights, max_rows and by_part would break '
-                "up. Leave it out, and give a Store in a bucket a cache=."
+                'order="lanes" keeps each rank to whole blocks, which weights, max_rows and by_part would break up. '
+                "Leave it out. If the samples are small and in a bucket, give the reader a cache= that holds them."
             )
         self._orders = orders_for(reader, self.order, self.seed, block_size, lanes)
         self._given_ranks, self._allow_changes = (rank, world_size), flag("allow_changes", allow_changes)
@@ -105,7 +105,7 @@ class Sampling:
         jitter = _JITTER if max_rows and self.order != "sequential" else 0
         rules = Rules(size, self.order, jitter, self._orders, quotas)
         if isinstance(reader, Mix):  # it shuffles each source, and another shuffle would undo their taking turns
-            rules = rules._replace(order="sequential", blend=reader.blend)
+            rules = rules._replace(order="lanes" if self.order == "lanes" else "sequential", blend=reader.blend)
         self._course, self._position = Course(reader, rules), Position(restarts=self.order == "sequential")
         self._lengths: dict[tuple[int, int, int], int] = {}
         self._has_warned = False
@@ -262,8 +262,10 @@ class Sampling:
 
     def _batches_of(self, number: int) -> Batching:
         rules = self._course.rules(number)
-        order = rules.orders.of(rules.order, rules.size, number)
-        epoch = Epoch(self.seed, number, rules.blend, items=rules.items)
+        orders, in_lanes = rules.orders, rules.blend and rules.order == "lanes"
+        laning = Laning(orders.lane_count, orders.block_size or None) if in_lanes else None  # which a Mix applies
+        order = orders.of("sequential" if laning else rules.order, rules.size, number)
+        epoch = Epoch(self.seed, number, rules.blend, items=rules.items, laning=laning)
         if isinstance(self._batching, int):
             return EqualBatches(rules.size, self._batching, order, epoch)
         unlike, shuffled = rules.size, self.order != "sequential"

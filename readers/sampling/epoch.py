@@ -11,7 +11,14 @@ from .blend import Blend
 from .shuffle import Hashes, derive, hashed
 
 # What an epoch's keys are for, besides its order.
-CROP, MIX, BLOCKS, WITHIN_BLOCKS, BATCHES, JITTER, AUGMENT, QUOTAS = range(1, 9)
+CROP, MIX, BLOCKS, WITHIN_BLOCKS, BATCHES, JITTER, AUGMENT, QUOTAS, PHASES = range(1, 10)
+
+
+class Laning(NamedTuple):
+    """How a Mix is read under the order "lanes". Without a `block_size`, each source has its own."""
+
+    lanes: int
+    block_size: int | None
 
 
 class Epoch(NamedTuple):
@@ -22,6 +29,7 @@ class Epoch(NamedTuple):
     blend: Blend | None = None  # for a Mix, where the run has left its own
     draws: Ints | None = None  # what tells some samples apart, where the epoch has one several times
     items: int | None = None  # how many the dataset had, if it has grown since the epoch began
+    laning: Laning | None = None
 
     def of(self, samples: slice) -> "Epoch":
         """The same, for some of the samples that this is for."""

@@ -4,12 +4,14 @@ The blocks are shuffled and laid end to end, and each lane gets an equal stretch
 p % lanes. Ranks take positions in turn, so a rank keeps to its own lanes whenever the world size divides their number.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ...format.dtypes import Ints
-from .epoch import BLOCKS, WITHIN_BLOCKS, Epoch
+from .blend import Blend, Share, turn_of
+from .epoch import BLOCKS, PHASES, WITHIN_BLOCKS, Epoch
 from .shuffle import permute
 
 LANES = 192  # which 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64 and 96 ranks divide
@@ -71,3 +73,21 @@ class Lanes:
         start, block = slot * self._block_size + self._short * is_after, np.full(len(places), self._whole)
         block[~is_short] = permute(slot[~is_short], self._whole, self._epoch.keys(BLOCKS))
         return start, start + np.where(is_short, self._short, self._block_size), block * self._block_size
+
+
+def deal_to_lanes(blend: Blend, positions: Ints, epoch: Epoch, lanes: int) -> Iterator[tuple[Share, Ints, Ints]]:
+    """`Blend.deal`, such that a lane's cursors in each source are `lanes` apart, and so in one lane of that source.
+
+    The epoch has the same cursors as under any order. They are laid end to end, and handed to the lanes in turn.
+    In each lane the sources then take turns, from a phase of the lane's own, or a batch would have just one source.
+    """
+    places, (left, lane) = np.arange(len(positions)), np.divmod(positions, lanes)
+    number, laid = int(epoch.number), 0
+    for share, first, stop in zip(blend.shares, blend.cursors(number), blend.cursors(number + 1), strict=True):
+        offset = (lane - laid) % lanes  # of the lane's first cursor
+        own, total = (-((offset - count) // lanes) for count in (stop - first, blend.length - laid))
+        phase = (epoch.keys(PHASES, share.salt, lane) % total.astype(np.uint64)).astype(np.int64)
+        earlier, taken = turn_of(left, own, total, phase)
+        if taken.any():
+            yield share, places[taken], (first + offset + earlier * lanes)[taken]
+        places, left, lane, laid = places[~taken], (left - earlier)[~taken], lane[~taken], laid + stop - first

@@ -11,6 +11,7 @@ from .lanes import Lanes
 from .shuffle import permute
 
 ORDERS = ("shuffle", "sequential", "blocks", "randperm", "lanes")
+BY_SOURCE = 0  # as the block size of a Mix under "lanes": each source has its own
 Order = Callable[[Ints], Ints]
 
 _OPEN_BLOCKS = 64
@@ -43,7 +44,7 @@ class Orders:
 
     def describe(self, name: str) -> str:
         """With whatever else decides that order."""
-        blocks = f"blocks of {self.block_size}"
+        blocks = "each source's own blocks" if self.block_size == BY_SOURCE else f"blocks of {self.block_size}"
         return {"blocks": blocks, "lanes": f"{self.lane_count} lanes, in {blocks}"}.get(name, name)
 
     def _blocks(self, positions: Ints, size: int, epoch: Epoch) -> Ints:

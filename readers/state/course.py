@@ -1,5 +1,6 @@
 """A run's course: what each of its epochs is drawn by. A state saves that with a cursor, and loading one sets it."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, NamedTuple, cast
 
@@ -21,6 +22,8 @@ VERSION = 2
 Natural = Annotated[int, msgspec.Meta(ge=0)]
 _OF_BLEND = ("samples", "weights", "sources")  # what `allow_changes` lets differ in a Mix's identity
 _GROW = "Pass allow_changes=True to finish its epoch on the old items, and read the new ones from the next on."
+_DEFERRED = "The saved blend stays until epoch %d ends, in %d samples. The new one begins with the next epoch."
+_log = logging.getLogger("shardset")
 
 
 class Rules(NamedTuple):
@@ -86,7 +89,7 @@ class Course:
         rules = self.rules(cursor.epoch)
         state = State(VERSION, *cursor, identity, rules.order, rules.jitter)
         state.since = list(self.since[:2]) if self.since != Cursor() else []
-        state.block_size = self.usual.orders.block_size if rules.order == "lanes" else None
+        state.block_size = self.usual.orders.block_size if rules.order == "lanes" and not rules.blend else None
         if rules.items is not None:
             state.outgrown = Outgrown(rules.items, rules.size, rules.orders.block_size)
         if isinstance(self._reader, Mix) and rules.blend:
@@ -149,6 +152,8 @@ class Course:
                 cursor.epoch: Rules(old.length, state.order, state.jitter, self.usual.orders, blend=finishing)
             }
             changed_at = Cursor(cursor.epoch + 1)
+            if changes:
+                _log.warning(_DEFERRED, cursor.epoch, old.length - cursor.position)
         else:
             reached = old.cursors(cursor.epoch, cursor.position)
             cursor = cursor if cursor.position < length else Cursor(cursor.epoch + 1)

@@ -126,6 +126,29 @@ def test_lanes_fetch_each_block_once(server, stream, world, caplog):
     assert server.sent < 1.03 * 2**23 and len(server.requests) < 40 + 8 * world and not caplog.records
 
 
+def mixed(source, length=2048, **options):
+    """Both sources have each window once in 2,048."""
+    first, second = (Windows(source, 2048, items=[item], **options) for item in range(2))
+    return Mix([first, second], [3, 1], length)
+
+
+@pytest.fixture
+def streams(server):
+    values = np.random.default_rng(0).integers(300, 60000, 2**22).astype("u2")
+    return write(server.root / "bucket/data", [{"x": part} for part in np.split(values, [3 * 2**20])]).path
+
+
+@pytest.mark.parametrize(("world", "is_nested"), [(1, True), (4, False)])
+def test_a_mix_in_lanes_fetches_each_block_once(server, streams, world, is_nested, caplog):
+    def loader(source, rank, **options):
+        mix = Mix([mixed(source, **options)], [1], 2048) if is_nested else mixed(source, **options)
+        return Loader(mix, 8, order="lanes", lanes=8, block_size=32, rank=rank, world_size=world)
+
+    for rank in range(world):
+        assert_same(batches(loader(URL, rank, storage_options=server.options())), batches(loader(streams, rank)))
+    assert server.sent < 1.05 * 2**23 and len(server.requests) < 70 + 20 * world and not caplog.records
+
+
 def test_no_more_is_fetched_than_the_budget_allows(server, stream, monkeypatch):
     monkeypatch.setattr(ahead, "_AHEAD", 2**21)
     loop = iter(Loader(Windows(URL, 2048, storage_options=server.options()), 8, order="sequential", threads=0))
@@ -152,6 +175,23 @@ def test_a_wasteful_order_is_said_once(server, stream, caplog, length, options, 
     batches(Loader(Windows(URL, length, storage_options=server.options()), 8, epochs=2, **options))
     [message] = caplog.messages
     assert message.startswith(URL) and "to deliver 0.01 GB" in message and words in message
+
+
+@pytest.mark.parametrize(
+    ("read", "options", "words"),
+    [
+        (lambda: mixed(URL, 16), {"order": "lanes", "lanes": 8}, "Raise its length"),
+        (lambda: Windows(URL, 64), {"order": "lanes", "lanes": 1, "block_size": 2**16}, "Lower lanes= or block_size="),
+        (lambda: Crops(URL, 8), {"samples": 16}, "No order brings"),
+    ],
+)
+def test_a_remedy_suits_the_cause(streams, caplog, monkeypatch, read, options, words):
+    for module, name, value in [(waste, "_EXCESS", 0), (waste, "_SAMPLES", 8), (ahead, "_SMALL_COLUMN", 0)]:
+        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(ahead, "_HELD", 2**22)
+    batches(itertools.islice(Loader(read(), 8, threads=0, **options), 2))
+    [message] = caplog.messages
+    assert words in message
 
 
 def test_millions_of_tiny_requests_are_said_with_their_price(server, stream, caplog, monkeypatch):

@@ -8,7 +8,7 @@ from support.batches import assert_resumes_anywhere
 from support.datasets import write
 
 from shardset.format import ShardsetError, UsageError
-from shardset.readers import Items, Loader, Mix, Sampler, Windows
+from shardset.readers import Items, Loader, Sampler, Windows
 from shardset.readers.sampling.epoch import Epoch
 from shardset.readers.sampling.lanes import Lanes, block_size_for
 
@@ -72,8 +72,8 @@ def test_resume_at_every_step(tmp_path):
 
 def test_what_would_break_up_the_blocks_is_refused(tmp_path):
     reader = Items(write(tmp_path, [{"t": [1]}]))
-    for source, options in [(Mix([reader], [1], 4), {}), (reader, {"max_rows": {"t": 4}}), (reader, {"samples": 4})]:
+    for options in [{"max_rows": {"t": 4}}, {"samples": 4}]:
         with pytest.raises(UsageError, match="cache="):
-            Loader(source, 4, order="lanes", **options)
+            Loader(reader, 4, order="lanes", **options)
     with pytest.raises(UsageError, match="lanes= is for"):
         Loader(reader, 4, lanes=8)
