@@ -1,5 +1,6 @@
 """Compiling with numba, and the raw memory operations that numba lacks. Addresses are plain integers."""
 
+import functools
 import hashlib
 import linecache
 from collections.abc import Callable
@@ -10,8 +11,10 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, compiler
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
@@ -43,6 +46,19 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return super()._index_key(*arguments), tuple(sorted(_sources.values()))
 
 
+class _Unoptimized(JITCodeLibrary):  # type: ignore[misc]
+    """Code to be linked into other code. numba would optimize and compile it again for each caller above it."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
 def compiled(function: Function) -> Function:
     """Serial machine code that runs without the GIL. numba's own threads would not survive a fork.
 
@@ -55,9 +71,28 @@ def compiled(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """A function that only compiled code calls. It is cached with its caller."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(error_model="numpy", **options)(_noted(function)))
+    """A function that only compiled code calls. It is optimized, compiled and cached with its caller."""
+
+    @functools.cache
+    def translated(context: Any, kinds: tuple[Any, ...]) -> Any:
+        flags = compiler.Flags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+        flags.nrt, flags.error_model = True, "numpy"
+        library = _Unoptimized(context.codegen(), function.__name__)
+        return compiler.compile_internal(context.typing_context, context, library, function, kinds, None, flags, {})
+
+    def typer(typing: Any, *kinds: Any) -> Codegen:
+        kinds = tuple(map(types.unliteral, kinds))
+        code = translated(cpu_target.target_context, kinds)
+
+        def build(context: Any, b: Any, _: Any, args: Any) -> Any:
+            context.add_linking_libs([code.library])
+            return context.call_internal(b, code.fndesc, code.signature, cgutils.unpack_tuple(b, args[0]))
+
+        return code.signature.return_type(types.StarArgTuple(kinds)), build
+
+    _noted(function)
+    return cast(Function, intrinsic(typer))
 
 
 def operation(typer: Callable[..., Codegen]) -> Callable[..., Any]:

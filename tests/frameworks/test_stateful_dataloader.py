@@ -66,8 +66,7 @@ def stateful(reader, workers=0, **options):
 
 
 def first_of(loader):
-    for batch in loader:
-        return batch
+    return next(batch for batch in loader)
 
 
 @pytest.mark.parametrize("look", [first_of, lambda loader: next(iter(loader))])
