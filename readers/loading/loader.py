@@ -42,7 +42,7 @@ class Loader(Sampling):
     threads: how many fill batches beside the loop's own, which helps whenever it would otherwise wait. By default
         the rest of this rank's share of the CPUs, from 1 to 4.
     prefetch: how many batches, or groups of small ones, are read ahead; by default three more than the threads, or
-        one more where bytes are fetched ahead from a bucket.
+        as many as the threads where bytes are fetched ahead from a bucket.
     augment: a function of a batch and a `torch.Generator`, run in those threads. The generator is seeded by the
         batch's place in the run, so a resumed run draws the same numbers.
     transform: a function of each batch, run after that as the loop's own code would be: in its thread, and in order.
@@ -143,7 +143,7 @@ class Loader(Sampling):
         threads = max(1, min(_MOST_THREADS, own_cpus() - 1)) if self.threads is None else self.threads
         if not threads and self.augment is None:
             return (fill() for fills in plans for fill in fills)
-        depth = (self.prefetch or threads + (3 if helping else 1)) if threads else 0
+        depth = (self.prefetch or threads + 3 * helping) if threads else 0
         return prefetched(plans, max(1, threads), depth, helping=helping and self.augment is None)
 
     def _plans(self, schedule: Iterator[Steps]) -> Iterator[tuple[Plan, Steps]]:
