@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ class Bucket:
         self.url, self._given = as_path(url), (os.fspath(url), dict(options))
         self._settings = store_settings(*self._given)
         self._store: Any = None
+        self._connecting = threading.Lock()  # as each client loads all root certificates
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bucket, self._given
@@ -46,7 +48,8 @@ class Bucket:
     def calling(self, path: str, action: str) -> Iterator[Any]:
         """Lends the obstore store, whose paths are relative to `url`, and words its errors as "can't `action`"."""
         self.refuse_fork()
-        store = self._store = self._store or self._connect()
+        with self._connecting:
+            store = self._store = self._store or self._connect()
         try:
             yield store
         except BaseException as error:

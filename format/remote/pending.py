@@ -78,7 +78,7 @@ class ThreadTeam:
         bucket.refuse_fork()
         pending = Pending(bucket, call)
         self._queue.put((weakref.ref(pending), size))
-        while self._vacancies > 0:
+        if self._vacancies > 0:
             _thread.start_new_thread(self._serve, ())
             self._vacancies -= 1
         return pending
@@ -102,5 +102,5 @@ class ThreadTeam:
         return reference, size
 
 
-REQUESTS = ThreadTeam(128, budget=40 * 2**20)
+REQUESTS = ThreadTeam(96, budget=2**25)
 DOWNLOADS = ThreadTeam(4)  # of whole files, each of which is many requests

@@ -15,7 +15,7 @@ from ..sampling.schedule import Steps
 from .blocks import LaneBlock, LaneBlocks
 from .waste import Tally
 
-_AHEAD = 2**25  # bytes that are asked for, beyond those of the batches that the threads have
+_AHEAD = 3 * 2**24  # bytes that are asked for, beyond those of the batches that the threads have
 _HELD = 5 * 2**26  # bytes that are kept for later batches
 _LEAST_REQUEST, _LEAST_GROUP = 2**15, 2**20  # what they count as, so that their numbers are bounded too
 _GROUP = 2**23  # bytes that a group of batches may fetch for itself
