@@ -21,10 +21,11 @@ class Footprint:
         bounds: Sequence[int],
     ) -> None:
         self._keys: dict[RemoteColumn, list[tuple[Ranges, list[int]]]] = {}
+        by_address = {column.address: column for column in columns}
         for key, output in outputs.items():
             own = spans[key]
             owner = np.arange(bounds[-1]) if own.owner is None else own.owner
-            for column in (column for column in columns if np.any(own.source == column.address)):
+            for column in (by_address[source] for source in np.unique(own.source).tolist() if source in by_address):
                 starts = spread(own.start, len(owner)) * output.row_size
                 # The gather is the one to report a span that leads outside.
                 ends = (at.clip(0, len(column)) for at in (starts, starts + own.reach() * output.row_size))

@@ -81,19 +81,20 @@ class Fetched:
     """The extents that some batches need. Their memory lasts for as long as this does."""
 
     def __init__(self, extents: dict[RemoteColumn, list[Extent]], patience: Patience = forever) -> None:
-        self._extents, self._patience = {column: some for column, some in extents.items() if some}, patience
+        self._extents, self._patience = extents, patience
+        self._columns = {column.address: column for column, some in extents.items() if some}
         self._tables: dict[RemoteColumn, Ints] = {}
 
     def redirect(self, sources: Ints, starts: Ints, stops: Ints) -> None:
         """Wait for the extents, and make them the source of the spans that are not on disk."""
-        for column, extents in self._extents.items():
-            if (own := sources == column.address).any():
-                if column not in self._tables:
-                    load_kernel()
-                    self._tables[column] = Cover(extents).table(len(column), self._patience)
-                if column.remote.cache is not None:
-                    own &= ~column.are_open(starts, stops)
-                sources[own] = self._tables[column].ctypes.data
+        for column in (self._columns[source] for source in np.unique(sources).tolist() if source in self._columns):
+            if column not in self._tables:
+                load_kernel()
+                self._tables[column] = Cover(self._extents[column]).table(len(column), self._patience)
+            own = sources == column.address
+            if column.remote.cache is not None:
+                own &= ~column.are_open(starts, stops)
+            sources[own] = self._tables[column].ctypes.data
 
 
 class Holdings:
