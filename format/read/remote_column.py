@@ -22,8 +22,9 @@ from .residency import Residency
 T = TypeVar("T")
 
 _AT_ONCE = 2**24  # bytes that one read has under way
-_STREAK, _AHEAD, _STEP = 2**16, 2**22, 2**19  # bytes read in order before any are read ahead; the most; the least
-_NEXT_SHARDS = 2
+_STREAK = 2**16  # bytes that are read in order before any are read ahead
+_AHEAD, _STEP = 2**22, 2**19  # the most bytes that are read ahead, and how many are worth a request
+_NEXT_SHARDS = 2  # that a loop in order starts to download
 
 
 class Extent:
@@ -77,13 +78,7 @@ class RemoteColumn(Column):
 
     def keep(self, starts: Ints, stops: Ints, patience: Patience = forever, in_order: bool = False) -> None:
         """Bring the shards under some ranges into the cache, as far as it has room. `in_order` starts on the next."""
-        if not (numbers := self._to_keep(starts, stops)):
-            return
-        shards = [self.shards[number] for number in numbers]
-        self._residency.announce(shards)
-        self._residency.start_keeping([*shards, *self.shards[numbers[-1] + 1 :][: _NEXT_SHARDS * in_order]])
-        waits = {n: functools.partial(self._residency.keep, self.shards[n], patience) for n in numbers}
-        self._open_all([number for number, wait in waits.items() if self._checking(number, 0, wait)])
+        self._keep(self._to_keep(starts, stops), patience, _NEXT_SHARDS if in_order else 0)
 
     def are_open(self, starts: Ints, stops: Ints) -> Array:
         """Whether each of some ranges lies in open shards alone, so that `table` serves it."""
@@ -101,7 +96,8 @@ class RemoteColumn(Column):
         if self.all_open or not 0 <= start < stop <= len(self):
             return super().borrow(start, stop)
         if self.remote.cache is not None:
-            self.keep(np.array([start]), np.array([stop]))
+            numbers = dict.fromkeys(number for number, _, _ in self._cut(start, stop, _AT_ONCE))
+            self._keep([number for number in numbers if not self._is_open(number)], forever, 0)
         out, step = np.empty(stop - start, self.dtype), _AT_ONCE // self.dtype.itemsize
         for first in range(start, stop, step):
             parts = [(part, self._remembered(*part)) for part in self._cut(first, min(stop, first + step), _AT_ONCE)]
@@ -140,12 +136,24 @@ class RemoteColumn(Column):
             return []
         return [number for number in self._unopened(starts, stops - starts, 1) if self.shards[number].count]
 
+    def _keep(self, numbers: list[int], patience: Patience, following: int) -> None:
+        """Those shards. So many `following` ones are only begun."""
+        if not numbers:
+            return
+        shards, after = [self.shards[number] for number in numbers], numbers[-1] + 1
+        self._residency.announce(shards)
+        self._residency.start_keeping([*shards, *self.shards[after : after + following]])
+        waits = {n: functools.partial(self._residency.keep, self.shards[n], patience) for n in numbers}
+        if kept := [number for number, wait in waits.items() if self._checking(number, 0, wait)]:
+            self._open_all(kept)
+
     def _cut(self, start: int, stop: int, most: int) -> Iterator[tuple[int, int, int]]:
         """Some elements as runs of at `most` so many bytes, each with the number of its shard."""
         while start < stop:
             number = bisect.bisect_right(self._firsts, start) - 1
             end = min(stop, self._firsts[number + 1], start + most // DTYPES[self.shards[number].dtype].itemsize)
-            yield number, start, (start := end)
+            yield number, start, end
+            start = end
 
     def _located(self, number: int) -> tuple[RemoteShard, DType, int]:
         """A shard's file, its dtype, and the byte at which the column's element 0 would be."""
