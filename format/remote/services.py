@@ -17,6 +17,7 @@ _RETRIES = 10
 TIMEOUT = 15.0  # seconds without a byte
 _LONGEST = timedelta(hours=1)  # for one request, which may carry a whole shard
 _RETRYING = timedelta(minutes=2)
+_GROWTH = 6  # the most by which a pause exceeds the last. With obstore's 2, ten tries are spent in four seconds.
 _CLIENT_KEYS = {
     *("allow_http", "allow_invalid_certificates", "root_certificate", "user_agent", "http1_only", "http2_only"),
     *("proxy_url", "proxy_ca_certificate", "proxy_excludes"),
@@ -61,7 +62,7 @@ def _common(url: str, options: dict[str, Any]) -> dict[str, Any]:
         raise UsageError("the storage options `retries` and `timeout` are a count and a number of seconds.", url)
     if not isinstance(headers := options.pop("headers", {}), Mapping):
         raise UsageError("the storage option `headers` is a dict of names and values.", url)
-    wait, backoff = timedelta(seconds=timeout), {"max_backoff": timedelta(seconds=min(10, timeout))}
+    wait, backoff = timedelta(seconds=timeout), {"max_backoff": timedelta(seconds=min(10, timeout)), "base": _GROWTH}
     client = {"read_timeout": wait, "connect_timeout": wait, "timeout": _LONGEST}
     given = {key: options.pop(key) for key in _CLIENT_KEYS & options.keys()}
     return {
