@@ -4,6 +4,7 @@ So what a killed copy leaves is of use to the next. It means nothing until a man
 """
 
 import os
+import uuid
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -67,7 +68,8 @@ class FolderDestination(Stage):
         return not os.path.lexists(self.root / path)
 
     def put(self, path: str, file: Listed, chunks: Chunks) -> None:
-        scratch, target = self.scratch(), locate(self.root, path)
+        # A job that outlives Ctrl-C must not meet the next copy's file under its own name.
+        scratch, target = self.scratch().with_stem(uuid.uuid4().hex), locate(self.root, path)
         with os_errors(target, "write it"):
             try:
                 self._write(scratch, chunks, is_long=file.size > CHUNK)

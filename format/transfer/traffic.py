@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
@@ -16,7 +16,8 @@ from .origins import AHEAD, CHUNK, IN_FLIGHT, BucketOrigin, Chunks, FolderOrigin
 T = TypeVar("T")
 
 _FILES = 64  # small files wait for answers, and not for the link
-_TICK = 0.1
+_TICK = 0.1  # seconds between two reports of progress
+_GRACE = 2  # seconds that jobs get to stop after Ctrl-C
 
 
 class _Mismatch(Violation):
@@ -33,20 +34,25 @@ class Traffic:
 
     def run(self, job: Callable[[Listed], T], files: Sequence[Listed]) -> list[T]:
         """The results, in any order. The first failure stops all jobs."""
+        window = _Window(job, files)
+        try:
+            return self._collect(window, files)
+        except BaseException as error:
+            self._stopped.set()
+            # A job ends its upload as it stops, but may first have to wait minutes for a server.
+            window.await_all(None if isinstance(error, Exception) else _GRACE)
+            raise
+
+    def _collect(self, window: "_Window[T]", files: Sequence[Listed]) -> list[T]:
         results: list[T] = []
         total, done = sum(file.size for file in files), 0
-        with ThreadPoolExecutor(_FILES, "shardset-copy") as pool:
-            window = _Window(pool, job, files)
-            try:
-                while len(results) < len(files):
-                    self._progress(done + sum(self._passed.copy().values()), total)
-                    with suppress(Empty):
-                        file, result = window.next_done()
-                        self._passed.pop(file.path, None)
-                        done += file.size
-                        results.append(result)
-            finally:
-                self._stopped.set()
+        while len(results) < len(files):
+            self._progress(done + sum(self._passed.copy().values()), total)
+            with suppress(Empty):
+                file, result = window.next_done()
+                self._passed.pop(file.path, None)
+                done += file.size
+                results.append(result)
         self._progress(total, total)
         return results
 
@@ -76,10 +82,13 @@ class Traffic:
 
 
 class _Window(Generic[T]):
-    """Starts jobs in order, for as long as their number and their bytes in flight allow."""
+    """Starts jobs in order, for as long as their number and their bytes in flight allow.
 
-    def __init__(self, pool: ThreadPoolExecutor, job: Callable[[Listed], T], files: Sequence[Listed]) -> None:
-        self._pool, self._job, self._waiting = pool, job, list(reversed(files))
+    Each has a daemon thread, since a pool's threads would keep Python from exiting while a server stalls.
+    """
+
+    def __init__(self, job: Callable[[Listed], T], files: Sequence[Listed]) -> None:
+        self._job, self._waiting = job, list(reversed(files))
         self._running: dict[Future[T], Listed] = {}
         self._ended: SimpleQueue[Future[T]] = SimpleQueue()
         self._room = IN_FLIGHT
@@ -93,11 +102,21 @@ class _Window(Generic[T]):
         self._room += _in_flight(file)
         return file, future.result()
 
+    def await_all(self, seconds: float | None) -> None:
+        wait(self._running, seconds)
+
     def _start(self, file: Listed) -> None:
-        self._room -= _in_flight(file)
-        future = self._pool.submit(self._job, file)
+        future = Future[T]()
+        threading.Thread(target=self._work, args=(file, future), name="shardset-copy", daemon=True).start()
         self._running[future] = file
-        future.add_done_callback(self._ended.put)
+        self._room -= _in_flight(file)
+
+    def _work(self, file: Listed, future: Future[T]) -> None:
+        try:
+            future.set_result(self._job(file))
+        except BaseException as error:
+            future.set_exception(error)
+        self._ended.put(future)
 
 
 def _in_flight(file: Listed) -> int:

@@ -110,6 +110,32 @@ def test_a_rival_with_the_same_dataset_is_no_conflict(copy, server, source):
     assert files_of(server.root / "bucket/dest") == listed(source)
 
 
+@pytest.mark.parametrize("from_bucket", [False, True])
+def test_ctrl_c_does_not_wait_for_a_server_that_stalls(copy, server, source, tmp_path, monkeypatch, from_bucket):
+    monkeypatch.setattr("shardset.format.transfer.traffic._GRACE", 0)
+    stalled, released, answered = threading.Event(), threading.Event(), threading.Event()
+
+    def stall(request):
+        if "/shards/" in request.path:
+            stalled.set()
+            released.wait(10)
+            answered.set()
+
+    def interrupt(*_):
+        if stalled.is_set():
+            raise KeyboardInterrupt
+
+    server.fault = stall
+    places = ("s3://bucket/source", tmp_path / "back") if from_bucket else (source, "s3://bucket/dest")
+    with pytest.raises(KeyboardInterrupt):
+        copy(*places, progress=interrupt)
+    assert not answered.is_set()
+    released.set()
+    for thread in [thread for thread in threading.enumerate() if thread.name == "shardset-copy"]:
+        thread.join()
+    assert not list(tmp_path.glob("back/manifest.json")) + list(tmp_path.glob("bucket/dest/manifest.json"))
+
+
 def test_without_versions_nothing_is_replaced(copy, server, source):
     copy(source, server.url("bucket/dest"))
     server.tags = False
