@@ -29,8 +29,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 
-# Linux's numbers. Some builds of Python lack their names.
-_MADV_WILLNEED, _MADV_HUGEPAGE, _MADV_NOHUGEPAGE = 3, 14, 15
+_MADV_WILLNEED = 3  # Linux's number. Some builds of Python lack its name.
 # How file systems say that they don't do something. 524 is a kernel's internal code, which Lustre and NFS let out.
 _UNSUPPORTED = {
     errno.EINVAL,
@@ -90,11 +89,13 @@ def map_file(file: FileIO, size: int) -> Array:
 
 
 @_optional(None)
-def fault_huge_pages(view: Array, huge: bool) -> None:
-    """Whether a fault in a map should read and map megabytes at once."""
-    if LINUX:
-        start, stop = view.ctypes.data & -mmap.PAGESIZE, view.ctypes.data + view.nbytes
-        _libc().madvise(c_void_p(start), c_size_t(stop - start), _MADV_HUGEPAGE if huge else _MADV_NOHUGEPAGE)
+def start_reading(path: str, size: int) -> None:
+    """Have a file's first bytes brought into the page cache, without waiting."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # it may be a pipe
+    try:
+        os.posix_fadvise(descriptor, 0, size, os.POSIX_FADV_WILLNEED)
+    finally:
+        os.close(descriptor)
 
 
 @functools.cache

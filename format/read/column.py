@@ -43,7 +43,7 @@ class Column:
         self._open: dict[int, OpenShard] = {}
         self._mapped: list[_Mapped | None] = [None] * len(shards)
         self._marks: Marks | None = None
-        self.all_open = self._warming = False
+        self.all_open = False
         self.table = np.zeros((len(shards) + 2, ENTRY), np.int64)
         self.table[0, :2] = len(shards), len(self)
         self.table[1:, FIRST] = self._firsts
@@ -101,16 +101,14 @@ class Column:
         return numbers
 
     def _open_all(self, numbers: list[int]) -> None:
-        for number in numbers:
+        before = system.bytes_from_disk()
+        for number in numbers[:1]:
+            self._shard(number)
+        if system.bytes_from_disk() > before:  # so that the disk need not fetch the other headers one by one
+            self._residency.expect([self.shards[number] for number in numbers[1:]])
+        for number in numbers[1:]:
             self._shard(number)
         self.all_open = bool(self.table[1:-1, WIDTH][np.diff(self.table[1:, FIRST]) > 0].all())
-
-    def set_warming(self, warming: bool) -> None:
-        """Say whether the whole column is on its way into the page cache, which large faults are best at."""
-        self._warming = warming
-        for shard in list(self._open.values()):
-            if shard.file.mapped is not None:
-                system.fault_huge_pages(shard.file.mapped, warming)
 
     def make_marks(self) -> Marks | None:
         """Make the marks now, and not at the first read: forks share only those that were made before them."""
@@ -152,8 +150,6 @@ class Column:
         opened = self._residency.open(self.shards[number], marks.of(number) if marks else (None, 0))
         shard = self._open.setdefault(number, opened)  # of two threads that get here together, the first one's stands
         self._mapped[number] = _as_mapped(shard, dtype, self._firsts[number])
-        if self._warming and shard.file.mapped is not None:
-            system.fault_huge_pages(shard.file.mapped, True)
         row = self.table[1 + number]
         row[PLACE:] = shard.places()
         row[WIDTH] = signed_width(dtype)

@@ -15,7 +15,8 @@ from ..dtypes import Array
 from ..errors import Violation
 from ..spec.header import data_start, open_listed
 from ..spec.manifest import Shard
-from ..spec.pages import read_into
+from ..spec.pages import PAGE, read_into
+from ..spec.rules import locate
 
 IO = Literal["mmap", "pread"]
 
@@ -67,6 +68,10 @@ class Folder:
     def open(self, entry: Shard) -> ShardFile:
         with open_listed(self.root, entry) as file:
             return self.adopt(file, entry)
+
+    def expect(self, entry: Shard) -> None:
+        """Let the disk start on the header that `open` will read."""
+        system.start_reading(locate(self.root, entry.path), PAGE)
 
     def adopt(self, file: FileIO, entry: Shard) -> ShardFile:
         """The shard in an open file, which it outlives."""

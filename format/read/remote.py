@@ -50,6 +50,9 @@ class _CachedFolder(Folder):
     def open(self, entry: Shard) -> ShardFile:
         return self.files[entry]
 
+    def expect(self, entry: Shard) -> None:
+        """It is open already."""
+
 
 class RemoteResidency(Residency):
     """`open` is for shards that `keep` has brought into the cache."""

@@ -74,6 +74,12 @@ class Residency:
     def open(self, shard: Shard, marks: tuple[MarkBytes | None, int]) -> OpenShard:
         return OpenShard(self.folder.open(shard), self._sums_of(shard), marks)
 
+    def expect(self, shards: list[Shard]) -> None:
+        """Say that these shards, and so their sums, are about to be opened."""
+        sums = {entry.file for entry in map(self.sums_entry, shards) if entry and entry.file not in self._files}
+        for file in (*shards, *sums):
+            self.folder.expect(file)
+
     def sums_entry(self, shard: Shard) -> PageSums | None:
         if self._entries is None:
             self._entries = by_checksum(self.page_sums)

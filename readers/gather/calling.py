@@ -12,6 +12,7 @@ from ...format.dtypes import Array, Ints
 from ...format.read.column import Column
 from ...format.read.files import unreadable
 from ...format.read.remote_column import RemoteColumn
+from ...format.spec.pages import PAGE
 from ..threads import Work
 from . import kernel
 from .checking import DAMAGED
@@ -20,6 +21,7 @@ Job = Sequence[int]  # as kernel.py lays it out
 
 _QUIET_CALLS, _QUIET_SPANS = 4, 256
 _WARM_UP_SHARE = 0.02
+_WARM_UP_BLOCK = 2**15  # near a disk's bandwidth, yet such a request takes only about twice as long as one for a page
 _HELPERS_SHARE = 0.45  # a little under half, since it starts later
 
 
@@ -29,14 +31,14 @@ class Gather:
     A fault on an uncached page reads far more than a short span needs, and one span at a time. Advice reads exactly
     what a batch needs, all at once, but costs a system call a span. So advice is on until reads stop reaching the
     disk, and comes back when they do again. Data that fits in RAM will all be read in the end: once the job has
-    proved to be more than a glance, the kernel's generous faults are the quicker way to get it.
+    proved to be more than a glance, short spans are asked for in larger blocks.
     """
 
     def __init__(self, columns: Iterable[Column]) -> None:
         self.columns = list(dict.fromkeys(columns))
         self.remote = [column for column in self.columns if isinstance(column, RemoteColumn)]
         self._quiet_calls = self._quiet_spans = self._from_disk = 0
-        self._warming = False
+        self._block = PAGE
         self._size: int | None = None
         for column in self.columns:
             column.make_marks()
@@ -50,7 +52,7 @@ class Gather:
         doubtful = self._quiet_calls < _QUIET_CALLS or self._quiet_spans < _QUIET_SPANS
         before = system.bytes_from_disk()
         failure, table, element = kernel.gather(
-            np.array(jobs, np.int64), system.file_calls(), scattered and doubtful and not self._warming
+            np.array(jobs, np.int64), system.file_calls(), self._block if scattered and doubtful else 0
         )
         if failure:
             raise _error(self.columns if only is None else [only], failure, table, element)
@@ -98,20 +100,15 @@ class Gather:
         if self._size is None:
             self._size = sum(shard.size for column in self.columns for shard in column.shards)
         before, self._from_disk = self._from_disk, self._from_disk + count
-        warming = self._warming
-        if before <= _WARM_UP_SHARE * self._size < self._from_disk:
-            warming = self._size < 0.8 * system.cache_room()
+        if before <= _WARM_UP_SHARE * self._size < self._from_disk and self._size < 0.8 * system.cache_room():
+            self._block = _WARM_UP_BLOCK
         elif self._from_disk > 1.5 * self._size:  # pages are being evicted after all
-            warming = False
-        if warming != self._warming:
-            self._warming = warming
-            for column in self.columns:
-                column.set_warming(warming)
+            self._block = PAGE
 
 
 def load_kernel() -> None:
     """The first call takes a while, which is best spent before waiting for something else."""
-    kernel.gather(np.zeros((0, kernel.JOB_SIZE), np.int64), system.file_calls(), False)
+    kernel.gather(np.zeros((0, kernel.JOB_SIZE), np.int64), system.file_calls(), 0)
 
 
 def _error(columns: Sequence[Column], failure: int, table: int, element: int) -> ShardsetError:

@@ -17,15 +17,16 @@ _REMEMBERED = 1021  # pieces of advice
 SCRATCH_PAGES = 16
 
 # The state of a call, in 64-bit words. It starts with the paths that are open, and then their descriptors.
-BAD_TABLE, BAD_ELEMENT, _ADVISED = range(2 * _FILES, 2 * _FILES + 3)
+BAD_TABLE, BAD_ELEMENT, _BLOCK, _ADVISED = range(2 * _FILES, 2 * _FILES + 4)
 SUMS_SCRATCH = _ADVISED + _REMEMBERED
 SCRATCH = SUMS_SCRATCH + SCRATCH_PAGES * SUM_BYTES // 8
 STATE = SCRATCH + SCRATCH_PAGES * PAGE // 8
 
 
 @subroutine
-def start_call(state: int, advising: bool) -> None:
-    zero_bytes(state, 8 * (SUMS_SCRATCH if advising else _FILES))
+def start_call(state: int, block: int) -> None:
+    zero_bytes(state, 8 * (SUMS_SCRATCH if block else _FILES))
+    pointer(state, np.int64)[_BLOCK] = block
 
 
 @subroutine
@@ -49,6 +50,8 @@ def sums_slot(path: int) -> int:
 
 @subroutine
 def advise_map(address: int, size: int, system: Any, state: int) -> None:
+    """A block may reach past the map. Advice on other memory, or on none, does no harm."""
+    address, size = _in_blocks(address, size, state)
     if _is_news(0, address, size, state):
         for page in range(address & -system[_SYSTEM_PAGE], address + size, _ADVICE_STEP):
             call_c(system[_MADVISE], page, min(_ADVICE_STEP, address + size - page), system[_WILLNEED], 0)
@@ -56,10 +59,20 @@ def advise_map(address: int, size: int, system: Any, state: int) -> None:
 
 @subroutine
 def advise_file(path: int, slot: int, position: int, size: int, system: Any, state: int) -> None:
+    position, size = _in_blocks(position, size, state)
     if _is_news(path, position, size, state):
         descriptor = _descriptor(path, slot, system, state)
         for start in range(position, position + size, _ADVICE_STEP):
             call_c(system[_FADVISE], descriptor, start, min(_ADVICE_STEP, position + size - start), system[_WILLNEED])
+
+
+@subroutine
+def _in_blocks(place: int, size: int, state: int) -> tuple[int, int]:
+    """Fewer bytes than a block are asked for with the whole blocks that they lie in."""
+    block = pointer(state, np.int64)[_BLOCK]
+    if size >= block:
+        return place, size
+    return place & -block, ((place + size + block - 1) & -block) - (place & -block)
 
 
 @subroutine

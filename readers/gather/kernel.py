@@ -42,33 +42,31 @@ _LARGE_OUTPUT = 2**21
 
 
 @compiled
-def gather(jobs: Ints, calls: Ints, advise: bool) -> tuple[int, int, int]:
-    """Run the jobs; with `advise`, ask the disk for all their pages first.
+def gather(jobs: Ints, calls: Ints, block: int) -> tuple[int, int, int]:
+    """Run the jobs. Unless `block` is 0, first ask the disk for all their bytes, at least that many at a time.
 
     Returns 0 or the first failure, and if that is DAMAGED, the column's table and the element that was wanted.
     """
     memory = np.empty(STATE + _QUEUE, np.int64)
     state = memory.ctypes.data
-    start_call(state, advise)
-    system, total, failure = pointer(calls.ctypes.data, np.int64), 0, 0
-    for number in range(len(jobs)):
-        job = pointer(jobs.ctypes.data + 8 * JOB_SIZE * number, np.int64)
-        total += (job[END] - job[BEGIN]) * job[ROW] * job[ITEMSIZE]
-    for turn in range(0 if advise else 1, 2):
+    start_call(state, block)
+    system, failure = pointer(calls.ctypes.data, np.int64), 0
+    for turn in range(0 if block else 1, 2):
         for number in range(len(jobs)):
             job = pointer(jobs.ctypes.data + 8 * JOB_SIZE * number, np.int64)
             if not failure and job[ROW]:
-                failure = _run(job, turn == 0, total >= _LARGE_OUTPUT, system, state)
+                failure = _run(job, turn == 0, system, state)
     fence()
     close_files(system, state)
     return (failure, memory[BAD_TABLE], memory[BAD_ELEMENT]) if failure == DAMAGED else (failure, 0, 0)
 
 
 @subroutine
-def _run(job: Any, advising: bool, large: bool, system: Any, state: int) -> int:
+def _run(job: Any, advising: bool, system: Any, state: int) -> int:
     """Turn a job's spans into pieces of memory. They are copied many at a time, so that the CPU can see ahead."""
     spans, stride, row, size = pointer(job[SPANS], np.int64), job[STRIDE], job[ROW], job[ITEMSIZE]
     out, filled, end, i, last = job[OUT], job[BEGIN], job[END], job[FROM], job[TO]
+    large = (end - filled) * row * size >= _LARGE_OUTPUT
     pieces, queued, checked = pointer(state + 8 * STATE, np.int64), 0, 0
     table, entry, position, left, target = pieces, 0, 0, 0, 0  # the part of a span that is still to be queued
     while True:

@@ -31,7 +31,6 @@ def write_and_read_from_disk(path):
     for name in store.manifest.files() if hasattr(os, "posix_fadvise") else ():
         with open(path / name) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    store.fields["x"].values.set_warming(True)  # as a reader would, where the file system has a disk
     windows = np.concatenate(list(Loader(Windows(store, 1024, bare=True), 8)))
     assert np.array_equal(np.sort(windows, None), np.sort(TOKENS))
 

@@ -1,6 +1,7 @@
 """The gather's edges: huge offsets, damage, pread, buffers, threads and advice."""
 
 import gc
+import itertools
 import os
 import subprocess
 import sys
@@ -200,13 +201,33 @@ def test_advice_follows_the_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(kernel, "gather", gather)
     monkeypatch.setattr(system, "bytes_from_disk", lambda: disk["read"])
     monkeypatch.setattr(system, "cache_room", lambda: 10**9)
-    assert advice(0) == [True] * 4 + [False] * 2, "cached reads stop paying for advice"
-    assert advice(512) == [False] + [True] * 5, "it returns with the disk"
-    assert advice(512, range(100)) == [False] * 6, "a sequential pass keeps its read-ahead"
-    assert advice(6000) == [True] * 2 + [False] * 4, "data that fits in RAM is left to warm up"
+    assert advice(0) == [4096] * 4 + [0] * 2, "cached reads stop paying for advice"
+    assert advice(512) == [0] + [4096] * 5, "it returns with the disk"
+    assert advice(512, range(100)) == [0] * 6, "a sequential pass keeps its read-ahead"
+    assert advice(6000) == [4096] * 2 + [2**15] * 4, "data that fits in RAM comes in blocks"
+    assert advice(500_000)[-1] == 4096, "unless it is being evicted"
     monkeypatch.setattr(system, "cache_room", lambda: 0)
     rows = Rows(tmp_path)
-    assert advice(10_000) == [True] * 6, "larger data is not"
+    assert advice(10_000) == [4096] * 6, "larger data does not"
+
+
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+def test_advice_in_blocks_changes_no_value(tmp_path, io):
+    values = np.arange(50_000.0).reshape(-1, 5)
+    rows = Rows(Store(write(tmp_path, [{"x": values}], shard_size=30_000).path, io=io), bare=True)
+    rows.gather._block, order = 2**15, np.random.default_rng(0).permutation(len(values))
+    assert np.array_equal(rows[order], values[order])
+
+
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_headers_are_asked_for_together_once_one_comes_from_disk(tmp_path, monkeypatch, is_cached):
+    store, asked = write(tmp_path, [{"x": np.arange(4000.0)}], shard_size=8000), []
+    rows, clock = Rows(store, bare=True), itertools.count(0, 0 if is_cached else 512)
+    monkeypatch.setattr(system, "bytes_from_disk", lambda: next(clock))
+    monkeypatch.setattr(system, "start_reading", lambda path, size: asked.append(path))
+    assert rows[[3999, 0, 1500]].tolist() == [3999, 0, 1500]
+    files = [str(tmp_path / shard.path) for shard in store.fields["x"].values.shards]
+    assert asked == ([] if is_cached else [files[1], files[3]])
 
 
 def test_compiling_needs_no_writable_folder(tmp_path):
