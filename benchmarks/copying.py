@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from shardset.format import Store, Writer, copy
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.seaweed import BUCKET, seaweedfs
 
-CASES = {"large": (1, 2**30), "medium": (256, 2**22), "small": (10_000, 2**14)}  # shards, and the bytes of each
+CASES = {"large": (1, 2**28), "medium": (64, 2**22), "small": (2048, 2**14)}  # shards, and the bytes of each
 Options = dict[str, Any]
 
 
@@ -33,7 +33,7 @@ def write(path: Path, shards: int, size: int) -> None:
 
 def plainly(source: Path, options: Options, move: Callable[[S3Store, str], object]) -> None:
     """With no checksums, and no sync."""
-    store = S3Store(BUCKET, prefix="plain", config=options, client_options={"allow_http": True})
+    store = S3Store(BUCKET, prefix=f"plain/{source.name}", config=options, client_options={"allow_http": True})
     with ThreadPoolExecutor(32) as pool:
         list(pool.map(lambda name: move(store, name), Store(source).manifest.files()))
 
@@ -52,11 +52,11 @@ def plain_down(source: Path, back: Path, options: Options) -> None:
 
 
 def copy_up(source: Path, _: Path, options: Options) -> None:
-    copy(source, f"s3://{BUCKET}/copy", storage_options=options)
+    copy(source, f"s3://{BUCKET}/copy/{source.name}", storage_options=options)
 
 
-def copy_down(_: Path, back: Path, options: Options) -> None:
-    copy(f"s3://{BUCKET}/copy", back, storage_options=options)
+def copy_down(source: Path, back: Path, options: Options) -> None:
+    copy(f"s3://{BUCKET}/copy/{source.name}", back, storage_options=options)
 
 
 def timed(action: Callable[..., None], *arguments: Any) -> str:
@@ -66,28 +66,23 @@ def timed(action: Callable[..., None], *arguments: Any) -> str:
     return f"{elapsed:.2f} s, {peak / 1e6:.0f} MB"
 
 
-def compare(source: Path, scratch: Path) -> list[str]:
-    cells = []
-    with seaweedfs(scratch) as options:
-        for action in (plain_up, copy_up, copy_up, plain_down, copy_down):
-            with process() as pool:
-                cells.append(pool.submit(timed, action, source, scratch / "back", options).result())
-            shutil.rmtree(scratch / "back", ignore_errors=True)
-    return cells
+def compare(source: Path, back: Path, options: Options) -> Iterator[str]:
+    for action in (plain_up, copy_up, copy_up, plain_down, copy_down):
+        with process() as pool:
+            yield pool.submit(timed, action, source, back, options).result()
+        shutil.rmtree(back, ignore_errors=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="keeps the datasets for the next run")
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
-    arguments = parser.parse_args()
+    cases = parser.parse_args().only
     row("Shards", "obstore up", "copy up", "copy up again", "obstore down", "copy down")
-    for case in arguments.only:
-        (shards, size), source = CASES[case], arguments.folder / case
-        if not source.exists():
-            write(source, shards, size)
-        with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
-            row(f"{shards:,} of {size // 1024:,} KiB", *compare(source, Path(scratch)))
+    with tempfile.TemporaryDirectory() as scratch, seaweedfs(Path(scratch)) as options:
+        for case in cases:
+            shards, size = CASES[case]
+            write(source := Path(scratch, case), shards, size)
+            row(f"{shards:,} of {size // 1024:,} KiB", *compare(source, Path(scratch, "back"), options))
 
 
 if __name__ == "__main__":

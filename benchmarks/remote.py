@@ -1,6 +1,7 @@
 """Reading from a bucket over a simulated link: speed, time to the first batch, bytes, requests and memory."""
 
 import argparse
+import gc
 import itertools
 import statistics
 import tempfile
@@ -12,9 +13,11 @@ import measure
 import numpy as np
 from link import Link, Remote, serving
 
-from shardset.format import Writer
+from shardset.format import Writer, merge
 
-BATCH = 32
+BATCH, SIZE = 32, 2**30
+DATA = {"windows": "windows", "mix": "windows", "ragged": "ragged"}  # that each kind of loader reads
+UNLIMITED = Link(0, 1e12, 1e12)
 
 
 def write(kind: str, path: Path, size: int) -> None:
@@ -29,29 +32,33 @@ def write(kind: str, path: Path, size: int) -> None:
 
 
 def loader(kind: str, source: Any, store: dict[str, Any], **options: Any) -> Any:
-    from shardset.readers import Items, Loader, Windows
+    from shardset.readers import Items, Loader, Mix, Windows
 
-    if kind == "windows":
-        return Loader(Windows(source, 2048, **store), BATCH, order="lanes", **options)
-    return Loader(Items(source, **store), BATCH, **options)
+    if kind == "ragged":
+        return Loader(Items(source, **store), BATCH, **options)
+    reader: Any = Windows(source, 2048, **store)
+    if kind == "mix":
+        reader = Mix([reader, Windows(source, 2048, **store)], [3, 1], len(reader))
+    return Loader(reader, BATCH, order="lanes", **options)
 
 
-def epoch(kind: str, store: dict[str, Any], resumed: bool = False) -> tuple[float, float, float]:
+def epoch(kind: str, url: str, store: dict[str, Any], resumed: bool = False) -> tuple[float, float, float]:
     """Seconds to the first batch and to the last, from before the dataset is opened, and the most private memory."""
     import shardset.readers  # noqa: F401
 
+    gc.collect()  # which the imports have made due, and which takes a tenth of a second
     began, first, memory = time.perf_counter(), 0.0, 0.0
-    batches = loader(kind, f"s3://bucket/{kind}", store)
+    batches = loader(kind, url, store)
     batches.seek(0, len(batches.reader) * 45 // 100 * resumed)
     for step, _ in enumerate(itertools.islice(batches, 1 if resumed else None)):
         first = first or time.perf_counter() - began
-        if kind != "windows" or step % 64 == 0:
+        if kind == "ragged" or step % 64 == 0:
             memory = max(memory, measure.private_megabytes())
     return first, time.perf_counter() - began, memory
 
 
 def one_rank(kind: str, store: dict[str, Any], rank: int, world: int) -> None:
-    measure.drain(loader(kind, f"s3://bucket/{kind}", store, rank=rank, world_size=world))
+    measure.drain(loader(kind, f"s3://bucket/{DATA[kind]}", store, rank=rank, world_size=world))
 
 
 def fresh(function: Any, *arguments: Any) -> Any:
@@ -59,71 +66,74 @@ def fresh(function: Any, *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
-def speed(kind: str, remote: Remote, size: int, link: Link, rounds: int) -> None:
-    store = {"storage_options": remote.options}
-    runs = [fresh(epoch, kind, store) for _ in range(rounds)]
-    requests = remote.traffic()[0] / rounds
-    resumed = statistics.median(fresh(epoch, kind, store, True)[0] for _ in range(rounds))
-    first, seconds, memory = map(statistics.median, zip(*runs, strict=True))
-    measure.row(kind, size / seconds / 1e6, f"{size / seconds / link.total:.0%}", first, resumed, requests, memory)
+def speed(kind: str, remote: Remote, copies: int, rounds: int) -> None:
+    url, store = f"s3://bucket/{DATA[kind]}{'-ten' * (copies > 1)}", {"storage_options": remote.options}
+    first, seconds, memory = zip(*(fresh(epoch, kind, url, store) for _ in range(rounds)), strict=True)
+    rate, resumed = copies * SIZE / statistics.median(seconds), fresh(epoch, kind, url, store, True)[0]
+    share = f"{rate / Link().total:.0%}"
+    measure.row(f"{kind}, {copies} GiB", rate / 1e6, share, statistics.median(first), resumed, max(memory))
 
 
-def fetched(kind: str, remote: Remote, size: int) -> None:
+def fetched(kind: str, remote: Remote) -> None:
     """Each rank opens the dataset for itself, so they share nothing."""
     shares = []
     for world in (1, 8, 64):
         remote.traffic()
         for rank in range(world):
             one_rank(kind, {"storage_options": remote.options}, rank, world)
-        shares.append(f"{remote.traffic()[1] / size:.3f}")
+        shares.append(f"{remote.traffic()[1] / SIZE:.3f}")
     measure.row(kind, *shares)
 
 
-def cached(kind: str, remote: Remote, size: int, root: Path, rounds: int) -> None:
+def cached(kind: str, remote: Remote, root: Path) -> None:
     with tempfile.TemporaryDirectory(dir=root) as cache:
         store = {"storage_options": remote.options, "cache": cache}
-        first, seconds, _ = fresh(epoch, kind, store)
-        share, loaders = remote.traffic()[1] / size, [loader(kind, f"s3://bucket/{kind}", store)]
+        first, seconds, _ = fresh(epoch, kind, f"s3://bucket/{kind}", store)
+        share, loaders = remote.traffic()[1] / SIZE, [loader(kind, f"s3://bucket/{kind}", store)]
         loaders.append(loader(kind, root / "bucket" / kind, {}))
         for folder in (Path(cache), root / "bucket" / kind):
             measure.evict(folder, reload=True)
         remote.traffic()
-        times = [
-            [measure.seconds(lambda each=each: measure.drain(each)) for each in loaders] for _ in range(3 * rounds)
-        ]
+        times = [[measure.seconds(lambda each=each: measure.drain(each)) for each in loaders] for _ in range(7)]
         ratio = statistics.median(local / cache for cache, local in times)
         measure.row(kind, first, seconds, f"{share:.3f}", remote.traffic()[0], ratio)
 
 
+SPEED = ["MB/s", "Of the link", "First batch, s", "After a resume, s", "Private memory, MB"]
 HEADINGS = {
-    "speed": ["MB/s", "Of the link", "First batch, s", "After a resume, s", "Requests", "Private memory, MB"],
+    "speed": SPEED,
+    "large": SPEED,
     "ranks": ["Fetched for each byte, 1 rank", "8 ranks", "64 ranks"],
     "cache": ["First batch, s", "First epoch, s", "Fetched for each byte", "Later requests", "Later speed, of local"],
 }
 
 
+def table(name: str, root: Path) -> None:
+    measure.row("Data", *HEADINGS[name])
+    with serving(root, UNLIMITED if name == "ranks" else Link()) as remote:
+        for kind in DATA if name in ("speed", "ranks") else ["windows", "ragged"]:
+            remote.traffic()
+            if name == "ranks":
+                fetched(kind, remote)
+            elif name == "cache":
+                cached(kind, remote, root)
+            else:
+                speed(kind, remote, *((1, 3) if name == "speed" else (10, 1)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=HEADINGS)
-    parser.add_argument("--kinds", nargs="+", choices=["windows", "ragged"], default=["windows", "ragged"])
-    parser.add_argument("--gib", type=float, default=1)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--latency-ms", type=float, default=30)
+    parser.add_argument("--only", nargs="+", choices=HEADINGS, default=HEADINGS)
     parser.add_argument("--folder", type=Path, help="keeps the data between runs")
     args = parser.parse_args()
-    link, size = Link(args.latency_ms / 1e3), int(args.gib * 2**30)
-    measure.row("Data", *HEADINGS[args.table])
-    with tempfile.TemporaryDirectory() as scratch, serving(root := args.folder or Path(scratch), link) as remote:
-        for kind in args.kinds:
+    with tempfile.TemporaryDirectory() as scratch:
+        root = args.folder or Path(scratch)
+        for kind in ("windows", "ragged"):
             if not (path := root / "bucket" / kind).exists():
-                write(kind, path, size)
-            remote.traffic()
-            if args.table == "speed":
-                speed(kind, remote, size, link, args.rounds)
-            elif args.table == "ranks":
-                fetched(kind, remote, size)
-            else:
-                cached(kind, remote, size, root, args.rounds)
+                write(kind, path, SIZE)
+                merge([path] * 10, f"{path}-ten")
+        for name in args.only:
+            table(name, root)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,11 @@ def test_epochs_have_the_counts_of_any_order_and_finish_a_lap_before_the_next(so
         assert_read_in_laps(values)
 
 
+def test_an_epoch_may_be_too_long_for_products_of_64_bits(sources):
+    ours = loader(Mix(sources[:2], [3, 1], 24 * 10**11), 24)
+    assert Counter(value // 1000 for value in ours.peek(0, 24 * 10**11 - 24).tolist()) == {0: 18, 1: 6}
+
+
 def test_each_lane_has_the_shares_and_a_batch_has_every_source(sources):
     which = np.reshape(drawn(loader(Mix(sources[:2], [3, 1], 48 * 40), lanes=48)), (40, 48)) // 1000
     assert (which.reshape(10, 4, 48).sum(1) == 1).all() and 4 < which.sum(1).min() <= which.sum(1).max() < 20
