@@ -44,6 +44,8 @@ def kind(request, old):
 def server(tmp_path, monkeypatch):
     """Object storage on loopback, with the bucket `tmp_path / "bucket"`. A bare s3:// URL leads there too."""
     pytest.importorskip("obstore")
+    # What was read ahead is tried again after its server has gone, and would hold up later tests for a minute.
+    monkeypatch.setattr("shardset.format.remote.services._GROWTH", 1.1)
     (tmp_path / "bucket").mkdir()
     with BucketServer(tmp_path) as server:
         for name, value in server.environment().items():

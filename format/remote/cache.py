@@ -40,7 +40,8 @@ class Cache:
         if not isinstance(folder, str | os.PathLike) or is_url(folder):
             raise UsageError("cache= is a folder on a local disk.")
         self.folder, self.size = Path(folder).expanduser().absolute(), None if size is None else float(size)
-        self._refused, self._has_counted = 2**63, False
+        self._refused = 2**63  # the size of the smallest shard that has found no room
+        self._has_counted = False  # whether the ledger has been checked against the folder
         with os_errors(self.folder, "keep a cache there"), self._ledger():
             pass
 
@@ -51,6 +52,7 @@ class Cache:
         return self._takes(entry) and self._path(entry).exists()
 
     def might_hold(self, entry: Shard) -> bool:
+        """False once a shard as small has found no room, so that a full cache is not searched for every batch."""
         return self._takes(entry) and entry.size < self._refused and _on_disk(entry.size) <= (self.size or 2**63)
 
     def open(self, entry: Shard, trusting: bool) -> FileIO | None:
@@ -116,6 +118,7 @@ class Cache:
         return not _delete_if_unused(self._path(entry, "part"))
 
     def _await(self, entry: Shard) -> bool:
+        """Wait a moment for another's download, and say whether it is worth waiting on."""
         time.sleep(0.02)
         with suppress(FileNotFoundError):
             return time.time() - self._path(entry, "part").stat().st_mtime < _STALLED

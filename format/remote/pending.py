@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 from .bucket import Bucket
 
 T = TypeVar("T")
-Patience = Callable[[], bool]
+Patience = Callable[[], bool]  # says whether a caller still wants to wait
 
 _GLANCE = 0.05  # seconds between two looks at a caller's patience
 

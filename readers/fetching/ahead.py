@@ -19,7 +19,7 @@ _AHEAD = 3 * 2**24  # bytes that are asked for, beyond those of the batches that
 _HELD = 5 * 2**26  # bytes that are kept for later batches
 _LEAST_REQUEST, _LEAST_GROUP = 2**15, 2**20  # what they count as, so that their numbers are bounded too
 _GROUP = 2**23  # bytes that a group of batches may fetch for itself
-_SMALL_COLUMN, _SMALL_STEP = 2**24, 2**16
+_SMALL_COLUMN, _SMALL_STEP = 2**24, 2**16  # bytes of a column that may be kept whole, and of a request for it
 _PROMPT = 2**25  # bytes of shards that the first batch waits for
 
 
@@ -40,14 +40,17 @@ class Ahead:
         self._blocks = LaneBlocks(reader, visits) if order == "lanes" else None
         self._in_order, self._tally, self._holdings = order == "sequential", tally, Holdings()
         self._is_open, self._is_first, self._batch_cost = True, True, 1
-        self._deferred: Wanted = {}
+        self._deferred: Wanted = {}  # what the first batch read past the cache, which the second brings into it
 
     def close(self) -> None:
         """Release the threads that wait for bytes."""
         self._is_open = False
 
     def groups(self, plans: Iterator[tuple[Plan, Steps]], size: Callable[[Plan, int], int]) -> Iterator[Requested]:
-        """The first comes at once. An error comes at its own place, after the groups before it."""
+        """Runs of at most `size` batches, whose bytes are on their way.
+
+        The first comes at once. An error comes at its own place, after the groups before it.
+        """
         waiting, under_way, most = deque[tuple[Requested, int]](), 0, 0
         try:
             for group, cost in self._requested(plans, size):
@@ -71,19 +74,24 @@ class Ahead:
             is_kept, most = self._keep(footprint.ranges(0, count)), size(plan, count)
             blocks = self._blocks.begun_in(steps) if self._blocks and is_kept else deque()
             while stop < count:
-                if not self._is_open:
-                    raise Abandoned
                 first, stop = stop, min(count, stop + max(1, min(most, _GROUP // self._batch_cost)))
-                cost = 0
-                while blocks and blocks[0].step < stop:
-                    cost += self._hold(blocks.popleft())
-                fetched, own_cost = self._fetch(
-                    footprint.ranges(first, stop), int(steps.bounds[stop] - steps.bounds[first])
-                )
-                self._batch_cost = 1 + own_cost // (stop - first)
-                if self._blocks:
-                    self._holdings.release(self._blocks.moment(steps, stop))
-                yield Requested(plan, steps, first, stop, fetched), max(_LEAST_GROUP, cost + own_cost)
+                fetched, cost = self._request(footprint.ranges(first, stop), blocks, steps, first, stop)
+                yield Requested(plan, steps, first, stop, fetched), max(_LEAST_GROUP, cost)
+
+    def _request(
+        self, wanted: Wanted, blocks: deque[LaneBlock], steps: Steps, first: int, stop: int
+    ) -> tuple[Fetched, int]:
+        """For one group: the blocks that it begins, and then whatever it still lacks. The cost is in bytes."""
+        if not self._is_open:
+            raise Abandoned
+        cost = 0
+        while blocks and blocks[0].step < stop:
+            cost += self._hold(blocks.popleft())
+        fetched, own_cost = self._fetch(wanted, int(steps.bounds[stop] - steps.bounds[first]))
+        self._batch_cost = 1 + own_cost // (stop - first)
+        if self._blocks:
+            self._holdings.release(self._blocks.moment(steps, stop))
+        return fetched, cost + own_cost
 
     def _keep(self, wanted: Wanted) -> bool:
         """Fill the cache, if there is one. The first batch gets ranges instead, so that a job starts at once."""

@@ -1,4 +1,7 @@
-"""The blocks that the lanes of some steps begin to read, as ranges of columns."""
+"""The blocks that the lanes of some steps begin to read, as ranges of columns.
+
+A moment is a position that also counts the epochs before it.
+"""
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
@@ -20,7 +23,7 @@ from ..sampling.schedule import Steps
 
 _MOST_SAMPLES = 2**20  # that are located at once, and so in one block
 _MOST_SLACK = 4  # turns
-_EPOCH = 2**53  # moments, which count positions across epochs
+_EPOCH = 2**53  # moments in an epoch
 
 
 ColumnRuns = dict[RemoteColumn, list[tuple[int, int]]]
