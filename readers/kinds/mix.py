@@ -48,8 +48,7 @@ class Mix(Reader):
         self.names, self.readers, self.weights = _sources(readers, weights)
         self.length = self._size = whole_number("length", length)
         self.blend = Blend.of(self.weights, self.length)
-        first_epoch = zip(self.blend.shares, self.blend.cursors(1), strict=True)
-        self.counts = [count for _, count in sorted(first_epoch)]
+        self.counts = self.blend.cursors(1)
         self._epoch: torch.Tensor | None = None
         self.outputs, self._tagged = _common_outputs(self.readers), bool(listed(extras))
         self.finish = self.readers[0].finish

@@ -32,7 +32,8 @@ class InnerBlend(msgspec.Struct):
 
     def blend(self) -> Blend:
         inner = [each.blend() if each else None for each in self.inner]
-        return Blend(tuple(Share(n, count, n, 0, inner[n]) for n, count in enumerate(self.counts)), sum(self.counts))
+        shares = tuple(Share(n, count, n, inner=inner[n]) for n, count in enumerate(self.counts))
+        return Blend(shares, sum(self.counts), regular=True)
 
 
 class SavedSource(msgspec.Struct, omit_defaults=True):
@@ -58,7 +59,7 @@ class SavedBlend(msgspec.Struct):
 
     sources: list[SavedSource]
     length: int
-    nearest: bool
+    regular: bool
 
     @classmethod
     def of(cls, blend: Blend, at: Cursor, mix: Mix, identity: dict[str, Any]) -> "SavedBlend":
@@ -68,7 +69,7 @@ class SavedBlend(msgspec.Struct):
             name, inner = names.get(share.source), InnerBlend.of(share.inner)
             eras = [(era.items, era.size, era.laps) for era in share.eras]
             sources.append(SavedSource(*what, share.weight, share.salt, cursor, name, inner, share.source, eras))
-        return cls(sources, blend.length, blend.nearest)
+        return cls(sources, blend.length, blend.regular)
 
 
 class Reunion:
@@ -133,7 +134,7 @@ class Reunion:
         """What the state's own epoch was dealt by. A source that is gone has the number -1."""
         shares = tuple(source.share(self._readers.get(n, -1), source.weight) for n, source in enumerate(self._saved))
         cursors = [source.cursor for source in self._saved]
-        return Blend(shares, self._blend.length, self._blend.nearest).through(cursors, at.epoch, at.position)
+        return Blend(shares, self._blend.length, self._blend.regular).through(cursors, at.epoch, at.position)
 
     def finishing_blend(self, at: Cursor) -> Blend:
         """The old blend, to finish its epoch with. New sources wait in it with no weight."""
