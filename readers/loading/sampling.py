@@ -108,7 +108,7 @@ class Sampling:
             rules = rules._replace(order="sequential", blend=reader.blend)
         self._course, self._position = Course(reader, rules), Position(restarts=self.order == "sequential")
         self._lengths: dict[tuple[int, int, int], int] = {}
-        self._has_warned = False
+        self._has_warned, self._entered = False, Cursor()
         if not len(reader):
             _log.warning("There is nothing to sample from %r.", reader)
 
@@ -157,6 +157,7 @@ class Sampling:
     def place(self, cursor: Cursor, restored: bool = False, follow: bool = True) -> None:
         """`seek` without its checks. A loop that is running will `follow`, or else keep to its own course."""
         self._position.place(cursor, "state" if restored else "seek", follow)
+        self._entered = cursor
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON, the same on all ranks. It counts the batches that the loop has received."""
@@ -238,7 +239,7 @@ class Sampling:
                 f"This run drew its samples in another way before epoch {since.epoch}, position {since.position:,}. "
                 "To see an earlier step, make the loader as it was then, and load a state of that time."
             )
-        for steps in self._steps(self._schedule().cursor_at(*cursor[:2]), cursor.epoch + 1):
+        for steps in self._steps(self._schedule().cursor_at(*cursor[:2], self._entered), cursor.epoch + 1):
             return steps.cut(1)[0]
         raise UsageError(f"This rank has no step from position {position:,} of epoch {epoch}.")
 

@@ -87,9 +87,13 @@ class Schedule:
             cursor = Cursor(cursor.epoch, int(cuts[-1]), cursor.step + _MOST_COUNTED)
         return steps
 
-    def cursor_at(self, epoch: int, position: int) -> Cursor:
-        """With the steps that lead there from the epoch's start, which decide how `multiple` cuts its last ones."""
-        batches, cursor, last = self.batches_of(epoch), Cursor(epoch), self.multiple == 1
+    def cursor_at(self, epoch: int, position: int, entered: Cursor) -> Cursor:
+        """With the steps that lead there, which decide how `multiple` cuts the epoch's last ones.
+
+        They count from where the run has `entered` the epoch, if it did, since earlier ones may have had other sizes.
+        """
+        cursor = entered if entered.epoch == epoch and entered.position <= position else Cursor(epoch)
+        batches, last = self.batches_of(epoch), self.multiple == 1
         while not last and cursor.position < position:
             cuts, last = self._cuts(batches, cursor, _MOST_COUNTED)
             steps = int(cuts[: -1 : self.world].searchsorted(position))

@@ -146,6 +146,14 @@ def test_peek_gives_the_batch_of_any_step_and_moves_nothing(store, options):
     assert loader.state_dict() == untouched.state_dict()
 
 
+def test_peek_counts_an_epochs_last_steps_from_where_it_was_resumed(store):
+    before, resumed = (Sampler(Items(store), size, steps_multiple_of=4) for size in (7, 30))
+    list(itertools.islice(before, 5))
+    resumed.load_state_dict(before.state_dict())
+    steps = [(batch.tolist(), resumed.position) for batch in resumed]
+    assert [resumed.peek(0, position).tolist() for _, position in steps[:-1]] == [batch for batch, _ in steps[1:]]
+
+
 def test_peek_at_budget_batches_of_a_sampler(store):
     sampler = Sampler(Items(store), max_rows={"x": 900})
     steps = [(sampler.position, batch.tolist()) for batch in sampler]
