@@ -14,7 +14,8 @@ from ..sampling.quotas import Quotas
 from ..store_reader import StoreReader
 from .growth import changed, grown_from, growth
 from .identity import Difference, described, differences
-from .sources import Positive, Reunion, SavedBlend, SavedSource
+from .reunion import Reunion
+from .sources import Positive, SavedBlend, SavedSource
 from .version1 import upgraded
 
 VERSION = 2
@@ -90,7 +91,7 @@ class Course:
         if rules.items is not None:
             state.outgrown = Outgrown(rules.items, rules.size, rules.orders.block_size)
         if isinstance(self._reader, Mix) and rules.blend:
-            state.fingerprint = {name: value for name, value in identity.items() if name not in ("weights", "sources")}
+            state.fingerprint = _without(identity, ("weights", "sources"))
             state.blend = SavedBlend.of(rules.blend, cursor, self._reader, identity)
             state.blend.sources += self._retired
         plain: dict[str, Any] = msgspec.to_builtins(state)
@@ -127,36 +128,20 @@ class Course:
     def _load_mix(
         self, reunion: Reunion, state: State, cursor: Cursor, identity: dict[str, Any], allow_changes: bool
     ) -> Cursor:
-        saved, length, changes = state.fingerprint, self.usual.size, [*reunion.changes()]
-        changes += [f"the length was {saved.get('samples')} and is {length}"] * (saved.get("samples") != length)
-        free = (*_OF_BLEND, "padding") if changes and reunion.has_other_readers else _OF_BLEND  # it is listed by reader
-        sides = ({name: value for name, value in side.items() if name not in free} for side in (saved, identity))
-        _require_same(differences(next(sides), next(sides)))
-        if (growths := reunion.growths()) and not allow_changes:
-            raise ShardsetError(f"{growths[0]} since the state was saved. {_GROW}")
-        if changes and not allow_changes:
-            raise ShardsetError(
-                f"The saved state is of another blend: {'; '.join(changes[:8])}. "
-                "Undo that, or pass allow_changes=True to have every source carry on where it was."
-            )
-        old = reunion.old_blend(cursor)
+        is_changed = _blend_has_changed(reunion, state.fingerprint, identity, allow_changes)
         # Only where positions are taken in turn do the sources' cursors say all that was read.
-        in_turn = state.order == "sequential" and "max_rows" not in saved
-        if cursor.position and not (changes and in_turn):
-            blend, retired = reunion.new_blend(old.cursors(cursor.epoch + 1), Cursor(cursor.epoch + 1))
+        in_turn = state.order == "sequential" and "max_rows" not in state.fingerprint
+        old, resumed = reunion.old_blend(cursor), {}
+        if cursor.position and not (is_changed and in_turn):
             finishing = reunion.outgrown(reunion.finishing_blend(cursor), cursor.epoch + 1)
-            self._resumed = {
-                cursor.epoch: Rules(old.length, state.order, state.jitter, self.usual.orders, blend=finishing)
-            }
-            changed_at = Cursor(cursor.epoch + 1)
+            resumed[cursor.epoch] = Rules(old.length, state.order, state.jitter, self.usual.orders, blend=finishing)
+            old_ends = new_begins = Cursor(cursor.epoch + 1)
         else:
-            reached = old.cursors(cursor.epoch, cursor.position)
-            cursor = cursor if cursor.position < length else Cursor(cursor.epoch + 1)
-            blend, retired = reunion.new_blend(reached, cursor)
-            self._resumed, changed_at = {}, cursor._replace(step=0)
-        self.since = changed_at if changes else Cursor(*state.since[:2])
-        blend = reunion.outgrown(blend, cursor.epoch + bool(cursor.position))
-        self.usual, self._retired = self.usual._replace(blend=blend), retired
+            old_ends, cursor = cursor, cursor if cursor.position < self.usual.size else Cursor(cursor.epoch + 1)
+            new_begins = cursor._replace(step=0)
+        blend, self._retired = reunion.new_blend(old.cursors(old_ends.epoch, old_ends.position), new_begins)
+        self.usual = self.usual._replace(blend=reunion.outgrown(blend, cursor.epoch + bool(cursor.position)))
+        self._resumed, self.since = resumed, new_begins if is_changed else Cursor(*state.since[:2])
         return cursor
 
     def _parse(self, given: Any) -> State:
@@ -168,6 +153,27 @@ class Course:
         except (msgspec.ValidationError, AttributeError, LookupError, TypeError, ValueError):
             pass
         raise ShardsetError(f"This is not a state of a shardset loader, of version {VERSION} or less: {given!r:.200}.")
+
+
+def _blend_has_changed(reunion: Reunion, saved: dict[str, Any], ours: dict[str, Any], allow_changes: bool) -> bool:
+    """Raises if a Mix's run differs in anything else, or in what is not allowed."""
+    changes = list(reunion.changes())
+    if saved.get("samples") != ours["samples"]:
+        changes.append(f"the length was {saved.get('samples')} and is {ours['samples']}")
+    free = (*_OF_BLEND, "padding") if changes and reunion.has_other_readers else _OF_BLEND  # it is listed by reader
+    _require_same(differences(_without(saved, free), _without(ours, free)))
+    if (growths := reunion.growths()) and not allow_changes:
+        raise ShardsetError(f"{growths[0]} since the state was saved. {_GROW}")
+    if changes and not allow_changes:
+        raise ShardsetError(
+            f"The saved state is of another blend: {'; '.join(changes[:8])}. "
+            "Undo that, or pass allow_changes=True to have every source carry on where it was."
+        )
+    return bool(changes)
+
+
+def _without(identity: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name, value in identity.items() if name not in names}
 
 
 def _require_same(changes: Iterator[Difference]) -> None:

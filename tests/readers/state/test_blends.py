@@ -10,7 +10,7 @@ from frozen.pinned_runs import DATA, READERS, pinned
 from support.datasets import write
 
 from shardset.format import ShardsetError
-from shardset.readers import Items, Loader, Mix
+from shardset.readers import Items, Loader, Mix, Windows
 
 SIZES = {"a": 7, "b": 30, "c": 11, "d": 100, "e": 1, "f": 19}
 
@@ -104,6 +104,8 @@ def test_what_is_no_change_of_blend_stays_refused(sources):
         "seed was 0": (mix, 1),
         "another source 'c'": (Mix({"c": sources["d"]}, {"c": 1}, 50), 0),
         "Mix inside": (Mix([blend(sources, {"a": 2, "b": 1}, 9), sources["c"]], [1, 1], 50), 0),
+        "would start again": (blend(sources, {"a": 1, "b": 1, "c": 2}, 50), 0),
+        "Only the outermost": (Mix([mix.readers[0], blend(sources, {"c": 1, "d": 1}, 9)], [1, 1], 50), 0),
     }
     for message, (other, seed) in others.items():
         with pytest.raises(ShardsetError, match=message):
@@ -131,6 +133,13 @@ def test_sources_that_differ_only_in_their_fields_keep_their_cursors(tmp_path):
     list(itertools.islice(loader, 4))
     resumed.load_state_dict(loader.state_dict())
     assert [batch.tolist() for batch in resumed] == [batch.tolist() for batch in loader]
+
+
+def test_a_source_that_reads_a_field_of_other_lengths_is_another(tmp_path):
+    store = write(tmp_path, [{"en": [n] * 4, "de": [n] * 6} for n in range(20)])
+    english, german = (Loader(Mix({"text": Windows(store, 2, fields=f)}, {"text": 1}, 30), 4) for f in ("en", "de"))
+    with pytest.raises(ShardsetError, match="'text': samples was 40 and is 60"):
+        german.load_state_dict(english.state_dict())
 
 
 def test_budget_batches_do_not_gather_the_repeats_of_a_small_source(tmp_path):
