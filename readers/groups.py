@@ -1,8 +1,9 @@
 """Items that have one value of a field, such as a speaker's, form a group."""
 
+import functools
 import hashlib
 import json
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,11 +21,26 @@ def group_numbers(field: Field, items: Ints, take: Take) -> Ints:
         raise ShardsetError(problem, field.root, item=item, field=field.name)
     if not field.shape and field.dtype.kind in "iub":
         return take(field.values, start, 1)[:, 0].astype(np.int64)
-    return np.array([_digest(field.read(item)) for item in items.tolist()], np.int64)
+    digest, numbers = functools.cache(functools.partial(_digest, field)), np.empty(len(items), np.int64)
+    for places, values in _stored_values(field, start * field.row_size, count * field.row_size, take):
+        numbers[places] = list(map(digest, values))
+    return numbers
 
 
-def _digest(value: Any) -> int:
-    if isinstance(value, np.ndarray):
-        value = str((value + 0).tolist())  # adding 0 makes 0.0 of -0.0
-    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
-    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little", signed=True)
+def _stored_values(field: Field, starts: Ints, sizes: Ints, take: Take) -> Iterator[tuple[Ints, list[bytes]]]:
+    """The bytes of some runs of elements, and where those stand among all. Runs of one size are read together."""
+    by_size = sizes.argsort()
+    for places in np.split(by_size, np.flatnonzero(np.diff(sizes[by_size])) + 1):
+        if size := int(sizes[places].max(initial=0)):
+            rows = take(field.values, starts[places], size)
+            yield places, rows.view(f"V{size * rows.itemsize}").ravel().tolist()
+        else:
+            yield places, [b""] * len(places)
+
+
+def _digest(field: Field, stored: bytes) -> int:
+    if field.kind == "array":
+        stored = str((np.frombuffer(stored, field.dtype) + 0).tolist()).encode()  # adding 0 makes 0.0 of -0.0
+    elif field.kind == "json":
+        stored = json.dumps(field.decode(stored), sort_keys=True).encode()
+    return int.from_bytes(hashlib.blake2b(stored, digest_size=8).digest(), "little", signed=True)
