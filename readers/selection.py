@@ -1,6 +1,7 @@
 """The items that a reader is limited to, in order."""
 
 import hashlib
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -61,43 +62,54 @@ def item_dtype(store: Store) -> DType:
 
 def select(store: Store, parts: Any, items: Any) -> Selection:
     """`parts` are names or numbers. `items` are the store's numbers; given both, those in the parts are kept."""
-    if isinstance(items, slice):
-        items = range(*items.indices(len(store)))
-    wanted = [] if parts is None else PartNames(store).numbers(parts)
     if items is None and parts is not None:
-        runs = np.array([(store.parts[n].start, store.parts[n].stop) for n in wanted], np.int64)
-        return Selection(*runs.reshape(-1, 2).T)
-    if items is None:
-        items = range(len(store))
+        runs = [(store.parts[n].start, store.parts[n].stop) for n in part_table(store).numbers(parts)]
+        return Selection(*np.array(runs, np.int64).reshape(-1, 2).T)
+    if items is None or isinstance(items, slice):
+        items = range(len(store))[items or slice(None)]
     if parts is None and isinstance(items, range) and items.step == 1 and 0 <= items.start <= items.stop <= len(store):
         return Selection(np.array([items.start]), np.array([items.stop]))
-    numbers = np.asarray(items)
-    if is_filter := numbers.dtype == bool and numbers.shape == (len(store),):
-        numbers = np.flatnonzero(numbers)
+    numbers = _item_numbers(store, items)
+    if parts is not None:
+        table = part_table(store)
+        numbers = numbers[np.isin(table.holding(numbers), table.numbers(parts))]
+    return Selection(numbers.astype(item_dtype(store)))
+
+
+def _item_numbers(store: Store, items: Any) -> Array:
+    numbers = np.arange(items.start, items.stop, items.step) if isinstance(items, range) else np.asarray(items)
+    if numbers.dtype == bool and numbers.shape == (len(store),):
+        return np.flatnonzero(numbers)
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
         raise UsageError(f"items= takes item numbers, a range, a slice or a bool for each item, not {items!r:.80}.")
-    if len(numbers) == len(store) > 2 and numbers.max() == 1 and numbers.min() >= 0 and not is_filter:
+    if len(numbers) == len(store) > 2 and numbers.max() == 1 and numbers.min() >= 0:
         raise UsageError(
             "items= has a 0 or a 1 for each item. If that is a filter, pass it as bools: items == 1. If those are item "
             "numbers, read items 0 and 1 with items=[0, 1], and repeat them with a Mix."
         )
     if (outside := (numbers < 0) | (numbers >= len(store))).any():
         raise UsageError(f"items= names item {numbers[outside][0]:,}, but there are {len(store):,}.", store.path)
-    if parts is not None:
-        numbers = numbers[np.isin(PartTable(store).holding(numbers), wanted)]
-    return Selection(numbers.astype(item_dtype(store)))
+    return numbers
 
 
-class PartNames:
-    """Finds the numbers of parts that are given by name, by number or as a `Part`."""
+class PartTable:
+    """Finds a store's parts by name, and by the items that they hold."""
 
     def __init__(self, store: Store) -> None:
         self._parts = store.parts
+        ends = [(part.start, part.stop) for part in store.parts] + [(len(store), 0)]
+        self._starts, self._stops = np.array(ends).T.copy()
         self._by_name: dict[str, list[int]] = {}
         for number, part in enumerate(store.parts):
             self._by_name.setdefault(part.name, []).append(number)
 
+    def holding(self, items: Any) -> Any:
+        """The number of the part that holds each item, or -1."""
+        numbers = self._starts.searchsorted(items, "right") - 1
+        return np.where(items < self._stops[numbers], numbers, -1)
+
     def numbers(self, parts: Any) -> list[int]:
+        """Of parts that are given by name, by number or as a `Part`."""
         return [number for part in listed(parts) for number in self._numbers_of(part)]
 
     def _numbers_of(self, part: Any) -> list[int]:
@@ -110,12 +122,11 @@ class PartNames:
         return self._by_name[str(part)]
 
 
-class PartTable:
-    def __init__(self, store: Store) -> None:
-        ends = [(part.start, part.stop) for part in store.parts] + [(len(store), 0)]
-        self._starts, self._stops = np.array(ends).T.copy()
+_part_tables: weakref.WeakKeyDictionary[Store, PartTable] = weakref.WeakKeyDictionary()
 
-    def holding(self, items: Any) -> Any:
-        """The number of the part that holds each item, or -1."""
-        numbers = self._starts.searchsorted(items, "right") - 1
-        return (numbers + 1) * (items < self._stops[numbers]) - 1
+
+def part_table(store: Store) -> PartTable:
+    """One for all readers of a store, since a Mix may have a reader for each part."""
+    if store not in _part_tables:
+        _part_tables[store] = PartTable(store)
+    return _part_tables[store]

@@ -1,7 +1,6 @@
 """The options that all readers of one dataset share."""
 
 import copy
-import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar, cast
@@ -23,7 +22,7 @@ from .options import flag, listed, refuse_unknown, whole_number
 from .ragged import Sizes, as_array, spread
 from .reader import Reader
 from .sampling.epoch import Epoch
-from .selection import PartTable, Selection, select
+from .selection import Selection, part_table, select
 from .splitting import split
 from .view import View, sharing_offsets
 
@@ -114,6 +113,10 @@ class StoreReader(Reader):
             reader._select(Selection(items))
         return rest, only
 
+    def item_numbers(self) -> Ints:
+        """The store's numbers of the items that this reads, as `items=` takes them."""
+        return as_array(self.selection.items(np.arange(len(self.selection))))
+
     def as_of(self: Self, items: int | None) -> Self:
         if items is None:
             return self
@@ -175,15 +178,11 @@ class StoreReader(Reader):
         self.selection = selection
 
     def _parts_holding(self, items: Sizes) -> Any:
-        parts = self._part_table.holding(items)
+        parts = part_table(self.store).holding(items)
         if np.min(parts, initial=0) < 0:
             item = as_array(items)[np.argmin(parts)]
             raise UsageError(f"item {item:,} is in no part.", self.store.path, item=item)
         return parts
-
-    @functools.cached_property
-    def _part_table(self) -> PartTable:
-        return PartTable(self.store)
 
     def _whole_items(self, items: Any) -> dict[Key, Spans]:
         located = {}

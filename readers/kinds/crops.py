@@ -1,6 +1,7 @@
 """Crops: a sample is `length` frames at a random place in one item."""
 
 import functools
+import logging
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -57,6 +58,18 @@ class Crops(StoreReader):
 
     def __len__(self) -> int:
         return len(self.selection)
+
+    def split(self, fraction: float, seed: int = 0, *, by: str | None = None) -> tuple["Crops", "Crops"]:
+        """Only the items that are long enough are split. Runs of release 0.1.0 depend on that."""
+        sides = super().split(fraction, seed, by=by)
+        if self.skipped and by is None:
+            logging.getLogger("shardset").warning(
+                "%s: without its %s short items, this split holds out other items than that of another reader would. "
+                "To use one split for several readers, split an Items, and pass each side's item_numbers() as items=.",
+                self.store.path,
+                f"{self.skipped:,}",
+            )
+        return sides
 
     def _views(self) -> dict[str, View]:
         known("whole", self._uncut, self.fields)

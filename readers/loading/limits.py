@@ -13,7 +13,7 @@ from ..options import whole_number
 from ..ragged import pick, spread
 from ..reader import Reader
 from ..sampling.epoch import Epoch
-from ..selection import PartNames
+from ..selection import part_table
 from ..store_reader import StoreReader
 
 BatchSize = int | Mapping[str | int, int] | Callable[[Part], int]
@@ -86,7 +86,7 @@ def _most_samples(reader: Any, batch_size: BatchSize | None) -> int | Ints:
         return np.array([whole_number("batch_size", batch_size(part)) for part in reader.store.parts], np.int64)
     if not isinstance(batch_size, Mapping):
         return _NO_CAP if batch_size is None else whole_number("batch_size", batch_size)
-    sizes, names = np.zeros(len(reader.store.parts), np.int64), PartNames(reader.store)
+    sizes, names = np.zeros(len(reader.store.parts), np.int64), part_table(reader.store)
     for part, size in batch_size.items():
         sizes[names.numbers(part)] = whole_number("batch_size", size)
     return sizes

@@ -3,7 +3,8 @@ import pytest
 from support.datasets import write
 
 from shardset.format import ShardsetError, UsageError, merge
-from shardset.readers import Items, Rows
+from shardset.readers import Crops, Items, Rows
+from shardset.readers.groups import group_numbers
 
 
 def counting(path, first, count):
@@ -58,3 +59,34 @@ def test_an_item_selected_twice_stays_on_one_side(tmp_path):
     path = counting(tmp_path, 0, 200)
     _, held = Items(path, fields="n", items=[*range(200)] * 2, bare=True).split(0.1)
     assert sorted(held[:].tolist()) == sorted([*held_out(path)] * 2)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["", "a", "a\0", "é", "ab", "ba"],
+        [b"", b"\0", b"\0\0", b"a"],
+        [np.zeros(0, "f2"), np.zeros(1, "f2"), np.zeros(2, "f2"), np.array([0, 1], "f2")],
+        [{}, {"a": 1, "b": 2}, {"a": 2}, ["a"]],
+    ],
+    ids=["text", "bytes", "arrays", "json"],
+)
+def test_values_of_any_size_are_told_apart(tmp_path, values):
+    which = np.random.default_rng(0).integers(0, len(values), 200)
+    reader = Items(write(tmp_path, [{"speaker": values[n]} for n in which]))
+    items = np.random.default_rng(1).permutation(200)
+    numbers = group_numbers(reader.fields["speaker"], items, reader.take).tolist()
+    assert len(set(zip(which[items], numbers, strict=True))) == len(set(numbers)) == len(values)
+
+
+def test_readers_share_a_split_by_its_item_numbers(tmp_path, caplog):
+    store = write(tmp_path, [{"n": n, "x": [0] * (1 + n % 5)} for n in range(50)])
+    train, valid = Items(store).split(0.2)
+    assert valid.item_numbers().tolist() == valid[:]["n"].tolist()
+    assert Crops(store, 1).split(0.2)[1].item_numbers().tolist() == valid[:]["n"].tolist()
+    crops = Crops(store, 3, items=train.item_numbers())
+    assert crops[:]["n"].tolist() == [n for n in train[:]["n"].tolist() if n % 5 > 1]
+    Crops(store, 3).split(0.2, by="n")
+    assert not caplog.text
+    Crops(store, 3).split(0.2)
+    assert "20 short items" in caplog.text and "item_numbers()" in caplog.text
