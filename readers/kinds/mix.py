@@ -1,5 +1,6 @@
 """Mix: a sample is a sample of one of several readers, by weight."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from msgspec import structs
+from torch.utils.data import get_worker_info
 
 from ...format import UsageError
 from ...format.dtypes import Ints, is_integer
 from ..batch.buffers import to_tensor
 from ..batch.keys import INT64
+from ..batch.plan import Plan
 from ..batch.spans import Output, Spans, interleave
 from ..gather.calling import Gather
 from ..options import known, listed, refuse_unknown, whole_number
@@ -24,6 +27,11 @@ from ..sampling.blend import Blend, Share
 from ..sampling.epoch import MIX, Epoch
 from ..sampling.indices import Indices
 from ..sampling.shuffle import hashed, permute
+
+_NO_EPOCH = (
+    "Nothing tells this Mix which epoch it is, so every epoch holds the same samples. "
+    "Call mix.set_epoch(epoch) before each, or use a shardset Loader or Sampler."
+)
 
 
 class Mix(Reader):
@@ -50,6 +58,7 @@ class Mix(Reader):
         self.blend = Blend.of(self.weights, self.length)
         self.counts = self.blend.cursors(1)
         self._epoch: torch.Tensor | None = None
+        self._read_without_epoch, self._has_warned = 0, False
         self.outputs, self._tagged = _common_outputs(self.readers), bool(listed(extras))
         self.finish = self.readers[0].finish
         self._hidden = {key: output.serves for key, output in self.outputs.items() if output.serves}
@@ -68,11 +77,18 @@ class Mix(Reader):
 
     def __getitems__(self, indices: Any) -> list[Any]:
         if self._epoch is None and not isinstance(indices, Indices):
-            raise UsageError(
-                "This DataLoader doesn't tell the Mix which epoch it is, so every epoch would hold the same samples. "
-                "Call mix.set_epoch(epoch) before each, or use a shardset Loader or Sampler."
-            )
+            raise UsageError(_NO_EPOCH)
         return super().__getitems__(indices)
+
+    def sample(self, number: int, epoch: Epoch) -> Any:
+        self._warn_of_repeats(1, epoch)
+        return super().sample(number, epoch)
+
+    def plan(
+        self, samples: Ints, bounds: list[int], epoch: Epoch, scattered: bool | None = None, strict: bool = True
+    ) -> Plan:
+        self._warn_of_repeats(len(samples), epoch)
+        return super().plan(samples, bounds, epoch, scattered, strict)
 
     def set_epoch(self, epoch: int) -> None:
         """Only for samplers other than shardset's, whose indices don't say which epoch it is."""
@@ -121,6 +137,14 @@ class Mix(Reader):
 
     def most_padded_rows(self, field: str) -> int:
         return max(r.most_padded_rows(field) for r, weight in zip(self.readers, self.weights, strict=True) if weight)
+
+    def _warn_of_repeats(self, count: int, epoch: Epoch) -> None:
+        """Plain indexing may be a glance, so it can't be refused. More than an epoch is none, nor is a worker's."""
+        if epoch.seed is None and self._epoch is None and not self._has_warned:
+            self._read_without_epoch += count
+            if self._read_without_epoch > self.length or get_worker_info() is not None:
+                self._has_warned = True
+                logging.getLogger("shardset").warning(_NO_EPOCH)
 
     def _deal(self, samples: Ints, epoch: Epoch) -> Iterator[tuple[int, Ints, Ints, Epoch]]:
         """For each reader with a share: where its samples stand among these, their numbers in it, and its laps."""
@@ -178,10 +202,9 @@ def _sources(readers: Any, weights: Any) -> tuple[list[str] | None, list[Reader]
 
 
 def _common_outputs(readers: Sequence[Reader]) -> dict[str, Output]:
-    shown = [{key: output for key, output in reader.outputs.items() if not output.serves} for reader in readers]
-    common = dict(shown[0])
-    for number, (reader, outputs) in enumerate(zip(readers, shown, strict=True)):
-        if outputs.keys() != common.keys():
+    common = _shown(readers[0])
+    for number, reader in enumerate(readers):
+        if (outputs := _shown(reader)).keys() != common.keys():
             raise UsageError(
                 f"Reader {number} of the mix has the keys {list(outputs)}, but reader 0 has {list(common)}. "
                 "Make them alike with fields= and rename=."
@@ -191,22 +214,27 @@ def _common_outputs(readers: Sequence[Reader]) -> dict[str, Output]:
                 f"Reader {number} of the mix finishes its batches with {reader.finish}, but reader 0 with "
                 f"{readers[0].finish}. Make them with the same preset and options."
             )
-        for key, theirs in outputs.items():
-            ours = common[key]
-            if is_integer(ours.gathered) and is_integer(theirs.gathered):
-                gathered = np.promote_types(ours.gathered, theirs.gathered)
-                theirs, ours = (
-                    replace(out, gathered=gathered) if is_integer(gathered) else out for out in (theirs, ours)
-                )
-            if (mine := _traits(ours)) != (other := _traits(theirs)):
-                name = next(name for name in mine if mine[name] != other[name])
-                raise UsageError(
-                    f"Reader {number} of the mix has {name} {other[name]} for {key!r}, but reader 0 has {mine[name]}."
-                )
-            fixed = tuple(a if a == b else 0 for a, b in zip(ours.fixed, theirs.fixed, strict=True))
-            explicit, holds_padding = ours.explicit or theirs.explicit, ours.holds_padding or theirs.holds_padding
-            common[key] = replace(ours, fixed=fixed, explicit=explicit, holds_padding=holds_padding)
+        common = {key: _joined(ours, outputs[key], key, number) for key, ours in common.items()}
     return common | _widest_hidden(readers)
+
+
+def _shown(reader: Reader) -> dict[str, Output]:
+    return {key: output for key, output in reader.outputs.items() if not output.serves}
+
+
+def _joined(ours: Output, theirs: Output, key: str, number: int) -> Output:
+    """One output that serves the readers so far, and reader `number` too."""
+    if ours == theirs:
+        return ours
+    are_integers = is_integer(ours.gathered) and is_integer(theirs.gathered)
+    if are_integers and is_integer(widest := np.promote_types(ours.gathered, theirs.gathered)):
+        ours, theirs = replace(ours, gathered=widest), replace(theirs, gathered=widest)
+    for (name, mine), other in zip(_traits(ours).items(), _traits(theirs).values(), strict=True):
+        if mine != other:
+            raise UsageError(f"Reader {number} of the mix has {name} {other} for {key!r}, but reader 0 has {mine}.")
+    fixed = tuple(a if a == b else 0 for a, b in zip(ours.fixed, theirs.fixed, strict=True))
+    explicit, holds_padding = ours.explicit or theirs.explicit, ours.holds_padding or theirs.holds_padding
+    return replace(ours, fixed=fixed, explicit=explicit, holds_padding=holds_padding)
 
 
 def _widest_hidden(readers: Sequence[Reader]) -> dict[str, Output]:

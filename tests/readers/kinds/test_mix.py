@@ -3,6 +3,7 @@ import pytest
 import torch
 from support.batches import assert_reads, padded
 from support.datasets import write
+from torch.utils.data import DataLoader
 
 from shardset.format import UsageError, Writer
 from shardset.readers import Crops, Items, Loader, Mix, Packs, Sampler, Windows
@@ -72,6 +73,18 @@ def test_bare_indices_move_on_with_set_epoch(tmp_path):
     first = reader[:].tolist()
     reader.set_epoch(1)
     assert sorted(first + reader[:].tolist()) == list(range(20))
+
+
+@pytest.mark.parametrize("sampler", [range(10), [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]]], ids=["samples", "batches"])
+def test_a_second_epoch_of_plain_indexing_without_set_epoch_warns_once(tmp_path, caplog, sampler):
+    told, untold = (Mix([Mix([numbers(tmp_path, first, 20)], [1], 2)], [1], 10) for first in (0, 100))
+    for epoch in range(3):
+        told.set_epoch(epoch)
+        list(DataLoader(told, None, sampler=sampler))
+    list(Loader(untold, 5, epochs=3)), list(DataLoader(untold, None, sampler=sampler))
+    assert not caplog.text
+    list(DataLoader(untold, None, sampler=sampler))
+    assert caplog.text.count("mix.set_epoch(epoch)") == 1
 
 
 def test_sources_of_different_widths_and_shapes_share_a_batch(tmp_path):
