@@ -65,10 +65,11 @@ def listed(value: Any) -> list[Any]:
 
 def refuse_unknown(instance: object, unknown: Mapping[str, Any]) -> None:
     for name in unknown:
-        signatures = (
-            inspect.signature(vars(cls)["__init__"]) for cls in type(instance).__mro__ if "__init__" in vars(cls)
-        )
-        choices = [
-            p.name for s in signatures for p in s.parameters.values() if p.kind < p.VAR_KEYWORD and p.name != "self"
-        ]
-        raise UsageError(f"{type(instance).__name__.lstrip('_')} has no option {name!r}.{suggest(name, choices)}")
+        kind = type(instance)
+        raise UsageError(f"{kind.__name__.lstrip('_')} has no option {name!r}.{suggest(name, _options_of(kind))}")
+
+
+def _options_of(kind: type) -> list[str]:
+    constructors = [vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base)]
+    parameters = (p for each in constructors for p in inspect.signature(each).parameters.values())
+    return [p.name for p in parameters if p.kind < p.VAR_KEYWORD and p.name != "self"]

@@ -36,14 +36,20 @@ def _distinct(items: Array) -> Array:
 
 
 def _by_addition(store: Store, items: Array, fraction: float, seed: int) -> Array:
-    """Each run of items that `merge` has added is split as it would be alone."""
-    additions = np.searchsorted(store.manifest.additions, items, "right") if store.manifest.additions else None
-    places = None if additions is None else np.argsort(additions, kind="stable")
-    ends = [len(items)] if additions is None else np.cumsum(np.bincount(additions)).tolist()
-    held = np.zeros(len(items), bool)
-    for first, stop in itertools.pairwise([0, *ends]):
-        if not 0 < (count := round((stop - first) * fraction)) < stop - first:
-            count = round(stop * fraction) - round(first * fraction)  # too few to split alone, so they take turns
-        chosen = first + permute(np.arange(count), stop - first, derive(0, seed))
-        held[chosen if places is None else places[chosen]] = True
+    """Whether each item is held out. Those that an append or a merge has added are split as they would be alone."""
+    if not store.manifest.additions:
+        return _held(0, len(items), fraction, seed)
+    additions = np.searchsorted(store.manifest.additions, items, "right")
+    runs = itertools.pairwise([0, *np.cumsum(np.bincount(additions, minlength=1)).tolist()])
+    held = np.empty(len(items), bool)
+    held[np.argsort(additions, kind="stable")] = np.concatenate([_held(*run, fraction, seed) for run in runs])
+    return held
+
+
+def _held(first: int, stop: int, fraction: float, seed: int) -> Array:
+    """The same for one addition, which has the items from `first` to `stop` of those that are split."""
+    held = np.zeros(stop - first, bool)
+    if not 0 < (count := round(len(held) * fraction)) < len(held):
+        count = round(stop * fraction) - round(first * fraction)  # too few to split alone, so additions take turns
+    held[permute(np.arange(count), len(held), derive(0, seed))] = True
     return held

@@ -33,8 +33,8 @@ class Rates:
 
     def rows(self, field: str, frames: Any) -> Any:
         """The whole rows of a field under some frames."""
-        rows, per = self._ratios[field]
-        return frames if rows == per else frames * rows // per
+        times, per = self._ratios[field]
+        return frames if times == per else frames * times // per
 
     def frames(self, field: str, rows: Any) -> Any:
         """The whole frames over some rows of a field."""

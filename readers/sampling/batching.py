@@ -95,16 +95,9 @@ class SortedBatches:
         """A block's samples in their final order, and the positions at which its batches end."""
         if block not in self._planned:
             cut = self._cut(block)
-            samples, ends = cut.samples, cut.ends
-            if self._jitter:
-                held = np.arange(len(samples))
-                _trade(held, *cut[1:], self._jitter, self.epoch.keys(JITTER, block, held))
-                samples = samples[held]
+            samples, ends = self._traded(cut, block) if self._jitter else cut.samples, cut.ends
             if self._shuffled:
-                turn = permute(np.arange(len(ends)), len(ends), self.epoch.keys(BATCHES, block))
-                sizes = np.diff(ends, prepend=0)[turn]
-                batch, step = expand(sizes)
-                samples, ends = samples[(ends[turn] - sizes)[batch] + step], np.cumsum(sizes)
+                samples, ends = _shuffled_batches(samples, ends, self.epoch.keys(BATCHES, block))
             self._planned[block] = samples, block * self._block_size + ends
         return self._planned[block]
 
@@ -112,11 +105,14 @@ class SortedBatches:
         first = block * self._block_size
         samples = self._order(np.arange(first, min(self.size, first + self._block_size)))
         parts, most, fill = self._measure(samples, self.epoch)
-        # One integer holds the part, the share of the budget and the place in the order, so that a plain sort does it.
-        keys = (parts % 2**_PART_BITS << _FILL_BITS) + ((1 - fill) * (2**_FILL_BITS - 1)).astype(np.int64)
-        by_size = np.sort(keys << _BLOCK_BITS | np.arange(len(samples))) & 2**_BLOCK_BITS - 1
+        by_size = _by_part_and_falling_size(parts, fill)
         parts, most, ends = parts[by_size], most[by_size], np.empty(len(samples), np.int64)
         return _Cut(samples[by_size], ends[: _find_ends(most, parts, ends)].copy(), parts, most, fill[by_size])
+
+    def _traded(self, cut: "_Cut", block: int) -> Ints:
+        held = np.arange(len(cut.samples))
+        _trade(held, cut.ends, cut.parts, cut.most, cut.fill, self._jitter, self.epoch.keys(JITTER, block, held))
+        return cut.samples[held]
 
 
 class _Cut(NamedTuple):
@@ -127,6 +123,22 @@ class _Cut(NamedTuple):
     parts: Ints
     most: Ints
     fill: Array
+
+
+def _by_part_and_falling_size(parts: Ints, fill: Array) -> Ints:
+    """A stable order. One integer holds the part, the size and the place, so that a plain sort does it."""
+    emptiness = ((1 - fill) * (2**_FILL_BITS - 1)).astype(np.int64)
+    keys: Ints = ((parts % 2**_PART_BITS) << _FILL_BITS) + emptiness
+    keys = (keys << _BLOCK_BITS) | np.arange(len(parts))
+    keys.sort()
+    return keys & (2**_BLOCK_BITS - 1)
+
+
+def _shuffled_batches(samples: Ints, ends: Ints, keys: Hashes) -> tuple[Ints, Ints]:
+    order = permute(np.arange(len(ends)), len(ends), keys)
+    sizes = np.diff(ends, prepend=0)[order]
+    starts, (batch, slot) = ends[order] - sizes, expand(sizes)
+    return samples[starts[batch] + slot], np.cumsum(sizes)
 
 
 @compiled
@@ -143,7 +155,10 @@ def _find_ends(most: Ints, parts: Ints, ends: Ints) -> int:
 
 @compiled
 def _trade(held: Ints, ends: Ints, parts: Ints, most: Ints, fill: Array, jitter: float, noise: Hashes) -> None:
-    """Let sorted samples of about one size trade places, wherever both fit. Every batch keeps its number of samples."""
+    """Let sorted samples of about one size trade places, wherever both fit. Every batch keeps its number of samples.
+
+    `held` says which of them each place holds. A place's `noise` has 20 bits for each trade that it is offered.
+    """
     batch_size, start = np.empty(len(most), np.int64), 0
     for end in ends:
         batch_size[start:end], start = end - start, end
@@ -155,7 +170,8 @@ def _trade(held: Ints, ends: Ints, parts: Ints, most: Ints, fill: Array, jitter:
         ):
             reach += 1
         for trade in range(_TRADES):
-            there = here + np.int64((noise[here] >> np.uint64(20 * trade)) & np.uint64(2**20 - 1)) % (reach - here + 1)
+            roll = np.int64((noise[here] >> np.uint64(20 * trade)) & np.uint64(2**20 - 1))
+            there = here + roll % (reach - here + 1)
             ours, theirs = held[here], held[there]
             fits = most[ours] >= batch_size[there] and most[theirs] >= batch_size[here]
             if fits and fill[there] >= fill[ours] * (1 - jitter):

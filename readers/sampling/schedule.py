@@ -64,17 +64,15 @@ class Schedule:
                 steps, cursor = self._deal(batches, cursor, cuts, last)
                 if steps.cursors:
                     yield steps
-                    count = max(
-                        1, min(8 * count, _MOST_STEPS, _MOST_SAMPLES * len(steps.cursors) // len(steps.samples))
-                    )
+                    fitting = _MOST_SAMPLES * len(steps.cursors) // len(steps.samples)
+                    count = max(1, min(8 * count, _MOST_STEPS, fitting))
                 elif end is None and batches.size <= self.rank:
                     raise UsageError(f"With even=False, an epoch of {batches.size:,} has nothing for rank {self.rank}.")
 
     def length(self, epoch: int) -> int:
         """This rank's steps in a whole epoch."""
         batches = self.batches_of(epoch)
-        count = batches.count()
-        skipped = max(0, count // self.world - 2 * self.multiple)
+        skipped = max(0, batches.count() // self.world - 2 * self.multiple)  # the steps that are sure to be plain
         cursor = Cursor(epoch, batches.start_of(skipped * self.world), skipped)
         return skipped + self._own_steps(self._cuts(batches, cursor, 4 * self.multiple)[0])
 
@@ -118,18 +116,22 @@ class Schedule:
         cuts = np.concatenate([[cursor.position], batches.ends(cursor.position, (count + 2 * multiple) * world)])
         if cuts[-1] < batches.size:
             return cuts[: count * world + 1], False
-        left = len(cuts) - 1
-        if self.drop_last:
-            steps = (left - (left > 0 and batches.is_short(*cuts[-2:]))) // world
-            steps = max(0, steps - (cursor.step + steps) % multiple)
-            cuts = cuts[: steps * world + 1]
-        else:
-            steps = -(-left // world)
-            steps += -(cursor.step + steps) % multiple
-            # The steps that share the epoch's last samples: one, or enough to add those that `multiple` asks for.
-            whole = max(0, steps - (2 * multiple - 1)) * world
-            cuts = np.array([*cuts[:whole], *_share(cuts[whole:], steps * world - whole, batches.fixed_cuts)])
-        return cuts[: count * world + 1], steps <= count
+        cuts = (self._dropping_last if self.drop_last else self._sharing_last)(batches, cuts, cursor.step)
+        return cuts[: count * world + 1], len(cuts) <= count * world + 1
+
+    def _dropping_last(self, batches: Batching, cuts: Ints, taken: int) -> Ints:
+        """Of an epoch's last cuts, after `taken` steps, those of the steps that can be filled."""
+        full = len(cuts) - 1 - (len(cuts) > 1 and batches.is_short(*cuts[-2:]))
+        steps = full // self.world
+        steps = max(0, steps - (taken + steps) % self.multiple)
+        return cuts[: steps * self.world + 1]
+
+    def _sharing_last(self, batches: Batching, cuts: Ints, taken: int) -> Ints:
+        """The same where the last samples are shared out, over one step or as many as `multiple` may need."""
+        steps = -(-(len(cuts) - 1) // self.world)
+        steps += -(taken + steps) % self.multiple
+        whole = max(0, steps - (2 * self.multiple - 1)) * self.world
+        return np.array([*cuts[:whole], *_share(cuts[whole:], steps * self.world - whole, batches.fixed_cuts)])
 
     def _deal(self, batches: Batching, cursor: Cursor, cuts: Ints, last: bool) -> tuple[Steps, Cursor]:
         reached = cuts[self.world :: self.world].tolist()
@@ -141,11 +143,9 @@ class Schedule:
         if not self.even:
             cursors, starts, sizes = list(itertools.compress(cursors, ~filler)), starts[~filler], sizes[~filler]
             filler = filler[~filler]
-        bounds = np.concatenate([[0], np.cumsum(np.maximum(sizes, 1))])
-        stride, firsts = self.world if self.interleaved else 1, np.minimum(starts, batches.size - 1)
-        positions = np.arange(0, bounds[-1] * stride, stride) + np.repeat(
-            firsts - bounds[:-1] * stride, np.diff(bounds)
-        )
+        sizes, firsts = np.maximum(sizes, 1), np.minimum(starts, batches.size - 1)  # filler repeats the last sample
+        bounds, stride = np.concatenate([[0], np.cumsum(sizes)]), self.world if self.interleaved else 1
+        positions = np.repeat(firsts - bounds[:-1] * stride, sizes) + np.arange(0, bounds[-1] * stride, stride)
         samples = batches.samples(positions) if cursors else positions
         return Steps(batches.epoch, samples, positions, bounds, starts.tolist(), cursors, filler.tolist()), after
 

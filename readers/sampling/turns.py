@@ -66,12 +66,15 @@ class Turns:
 @compiled
 def _follow(forks: Ints, root: int, wanders: bool, sources: Ints, positions: Ints) -> None:
     """Each position becomes its number among those that reach the same branch, down to its source."""
+    reached = np.zeros((len(forks), 2), np.int64)  # each fork's latest count and result, which a neighbour needs again
     for i in range(len(positions)):
         fork, position = root, positions[i]
         while fork >= 0:
             weight, total = forks[fork, _WEIGHT], forks[fork, _TOTAL]
-            earlier = _to_first(position, weight, total, fork, wanders)
-            is_first = _to_first(position + 1, weight, total, fork, wanders) > earlier
+            is_known = reached[fork, 0] == position
+            earlier = reached[fork, 1] if is_known else _to_first(position, weight, total, fork, wanders)
+            reached[fork, 0], reached[fork, 1] = position + 1, _to_first(position + 1, weight, total, fork, wanders)
+            is_first = reached[fork, 1] > earlier
             fork, position = forks[fork, _FIRST if is_first else _SECOND], earlier if is_first else position - earlier
         sources[i], positions[i] = ~fork, position
 
