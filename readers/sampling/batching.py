@@ -128,10 +128,10 @@ class _Cut(NamedTuple):
 def _by_part_and_falling_size(parts: Ints, fill: Array) -> Ints:
     """A stable order. One integer holds the part, the size and the place, so that a plain sort does it."""
     emptiness = ((1 - fill) * (2**_FILL_BITS - 1)).astype(np.int64)
-    keys: Ints = ((parts % 2**_PART_BITS) << _FILL_BITS) + emptiness
+    keys = ((parts % 2**_PART_BITS) << _FILL_BITS) + emptiness
     keys = (keys << _BLOCK_BITS) | np.arange(len(parts))
-    keys.sort()
-    return keys & (2**_BLOCK_BITS - 1)
+    places: Ints = np.sort(keys) & (2**_BLOCK_BITS - 1)
+    return places
 
 
 def _shuffled_batches(samples: Ints, ends: Ints, keys: Hashes) -> tuple[Ints, Ints]:
