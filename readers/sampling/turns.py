@@ -11,6 +11,7 @@ every position the same chances.
 
 import heapq
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,16 +33,7 @@ class Turns:
 
     def __init__(self, weights: Sequence[int], regular: bool) -> None:
         self._sources, self._wanders = len(weights), not regular
-        # Joining the two lightest keeps the tree shallow, so that a source inherits few rounding errors.
-        branches = [(-n if regular else weight, n, weight, ~n) for n, weight in enumerate(weights) if weight]
-        heapq.heapify(branches)
-        forks: list[tuple[int, int, int, int]] = []
-        while len(branches) > 1:
-            first, second = sorted((heapq.heappop(branches), heapq.heappop(branches)), key=lambda branch: branch[1])
-            (_, number, weight, target), total = first, first[2] + second[2]
-            heapq.heappush(branches, (-number if regular else total, number, total, len(forks)))
-            forks.append((weight, total, target, second[3]))
-        self._forks, self._root = np.array(forks, np.int64).reshape(-1, 4), branches[0][3]
+        self._forks, self._root = _tree(weights, regular)
 
     def at(self, positions: Ints | list[int]) -> tuple[Ints, Ints]:
         """The source whose turn each position is, and how many it has had before."""
@@ -61,6 +53,31 @@ class Turns:
                 taken = _to_first(count, weight, total, fork, self._wanders)
                 waiting += (first, taken), (second, count - taken)
         return turns
+
+
+class _Branch(NamedTuple):
+    priority: int
+    first_source: int
+    weight: int
+    target: int
+
+
+def _tree(weights: Sequence[int], regular: bool) -> tuple[Ints, int]:
+    """The forks, and where to begin. Regular turns join the last two branches again and again, and others the lightest.
+
+    That keeps the tree shallow, so that a source inherits few rounding errors.
+    """
+
+    def branch(first_source: int, weight: int, target: int) -> _Branch:
+        return _Branch(-first_source if regular else weight, first_source, weight, target)
+
+    loose = sorted(branch(source, weight, ~source) for source, weight in enumerate(weights) if weight)
+    forks: list[tuple[int, int, int, int]] = []
+    while len(loose) > 1:
+        first, second = sorted((heapq.heappop(loose), heapq.heappop(loose)), key=lambda each: each.first_source)
+        heapq.heappush(loose, branch(first.first_source, first.weight + second.weight, len(forks)))
+        forks.append((first.weight, first.weight + second.weight, first.target, second.target))
+    return np.array(forks, np.int64).reshape(-1, 4), loose[0].target
 
 
 @compiled
@@ -85,7 +102,7 @@ def _to_first(count: int, weight: int, total: int, fork: int, wanders: bool) -> 
     rounding = _rounding(fork, count * (min(weight, total - weight) / total / _TURNS_A_LEG)) if wanders else 0.0
     # (count * weight + rounding * total) // total. The product may wrap, but what a float quotient leaves of it can't.
     guess = int(count * (weight / total))
-    rest = count * weight - guess * total + int(rounding * total)
+    rest = np.int64(np.uint64(count) * np.uint64(weight) - np.uint64(guess) * np.uint64(total)) + int(rounding * total)
     return int(guess + (rest >= total) + (rest >= 2 * total) - (rest < 0))
 
 
@@ -95,7 +112,7 @@ def _rounding(fork: int, legs: float) -> float:
     leg = int(legs)
     start, end = _point(fork, leg), _point(fork, leg + 1)
     walked = np.int64(np.int64(end - start) * (legs - leg))
-    return float(abs(float(np.int64(start) + walked)) / 2.0**63)
+    return float(abs(float(np.int64(start + np.uint64(walked)))) / 2.0**63)
 
 
 @subroutine
