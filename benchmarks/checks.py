@@ -13,7 +13,7 @@ import measure
 import numpy as np
 from workloads import SIZES, Workload
 
-UNCACHED_SHARE = 0.015  # under the share at which a reader turns to warming the whole dataset
+UNCACHED_SHARE = 0.015  # under the share at which a reader turns to larger blocks
 
 
 def use_version(folder: str) -> None:

@@ -6,9 +6,11 @@ Each contender has a process of its own, and they take turns. Nothing is timed u
 import argparse
 import itertools
 import logging
+import math
 import random
 import statistics
 import tempfile
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -28,6 +30,7 @@ from shardset.readers import Loader
 CACHED = (Shardset, Legacy, TensorDict, Megatron, Memmap)
 UNCACHED = (Shardset, TensorDict, Megatron, Memmap, Granular, Lance)
 UNCACHED_BATCHES = {"rows": 1, "items": 4, "pairs": 4, "windows": 64, "crops": 4}  # about 1% of the data
+SHARES, PATIENCE = (0.01, 0.1, 1.0), 6.0  # of an epoch; seconds, after which a contender is stopped
 COPY = "plain copy"
 Figures = dict[str, dict[str, float]]
 
@@ -111,13 +114,26 @@ def first_batches(entry: Entry, seed: int) -> tuple[float, float]:
         if not isinstance(contender, Shardset):
             return contender.batches(entry.variant, seed)
         loader = Loader(contender.reader(), contender.work.batch, seed=seed)
-        loader.seek(
-            0, contender.work.count - count * contender.work.batch
-        )  # so it reads no more batches than the others
+        # It starts near the epoch's end, so that it reads no more batches than the others.
+        loader.seek(0, contender.work.count - count * contender.work.batch)
         return iter(loader)
 
     before = measure.disk_megabytes()
     return count / measure.seconds(lambda: measure.drain(batches(), count)), measure.disk_megabytes() - before
+
+
+def first_epoch(entry: Entry, seed: int) -> list[float]:
+    """The seconds from opening until each share of an epoch has arrived, with nothing cached."""
+    contender, times = entry.contender(), []
+    marks = [math.ceil(share * (contender.work.count // contender.work.batch)) for share in SHARES]
+    measure.evict(contender.folder)
+    start = time.perf_counter()
+    for count, _ in enumerate(contender.batches(entry.variant, seed), 1):
+        elapsed = time.perf_counter() - start
+        times += [elapsed] * marks.count(count)
+        if count == marks[-1] or elapsed > PATIENCE:
+            break
+    return times + [math.inf] * (len(marks) - len(times))
 
 
 def wanted_megabytes(work: Workload, store: Store) -> float:
@@ -138,8 +154,13 @@ def uncached(workload: str, root: Path, rounds: int) -> dict[str, float]:
     with measure.process() as reader:
         for seed, entry in itertools.product(range(1, rounds + 1), entries):
             runs[entry].append(reader.submit(first_batches, entry, seed).result())
+        racers = {entry: list[list[float]]() for entry in entries if entry.kind in (Shardset, Lance)}
+        for seed, entry in itertools.product(range(1, min(rounds, 3) + 1), racers):
+            racers[entry].append(reader.submit(first_epoch, entry, seed).result())
     read = statistics.median(megabytes for _, megabytes in runs[entries[0]])
     figures = {str(entry): statistics.median(rate for rate, _ in results) for entry, results in runs.items()}
+    for entry, times in racers.items():
+        figures |= {f"{entry}, s to {share:.0%}": t for share, t in zip(SHARES, np.median(times, 0), strict=True)}
     return figures | {"read / wanted": read / wanted_megabytes(Workload(workload, 6), Store(root / "Shardset"))}
 
 
@@ -163,6 +184,7 @@ def report(results: Figures, is_cached: bool) -> None:
     if not is_cached:
         comparisons = [
             ("Loader", "mmap peer", CACHED, ["documented", "raw"]),
+            ("Loader", "Lance", (Lance,), ["documented"]),
             ("Loader", "peer", UNCACHED, ["documented", "raw"]),
         ]
     for ours, theirs, kinds, classes in comparisons:

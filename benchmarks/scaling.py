@@ -19,7 +19,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from contenders import Granular, Memmap, Shardset
+from contenders import Granular, Shardset
 from measure import disk_megabytes, drain, evict, private_megabytes, process, rate, row, seconds
 from workloads import SIZES, Workload
 
@@ -32,6 +32,19 @@ def written(name: str, folder: Path, shards: int = 16, scale: int = 1) -> Shards
     Shardset(Workload(name, scale), folder).write(shards)
     evict(folder, reload=True)
     return Shardset(Workload(name, scale), folder)
+
+
+def compiling(root: Path) -> None:
+    """The first batch after installing, when numba has nothing cached."""
+    work = written("windows", root / "data")
+    for number in range(3):
+        os.environ["NUMBA_CACHE_DIR"] = str(root / f"cache{number}")
+        with process() as fresh:
+            row("first batch after installing, s", fresh.submit(_first_batch, work).result())
+
+
+def _first_batch(contender: Shardset) -> float:
+    return seconds(lambda: next(contender.batches("Loader", 0)))
 
 
 def opening(root: Path) -> None:
@@ -181,28 +194,12 @@ def steps(root: Path) -> None:
         row(name, *ratios)
 
 
-def warming(root: Path) -> None:
-    """The first epoch over data that fits in RAM but is not cached, and one pass in order."""
-    row("first epoch from disk, s", "shardset", "plain mmap")
-    for name in ("rows", "pairs", "windows"):
-        work = Workload(name, 3)
-        ours, plain = Shardset(work, root / name), Memmap(work, root / f"{name}-plain")
-        plain.folder.mkdir()
-        ours.write()
-        plain.write()
-        next(ours.batches("Loader", 0))
-
-        def epoch(contender: Any, variant: str, count: int = work.count // work.batch) -> float:
-            evict(contender.folder)
-            before, elapsed = disk_megabytes(), seconds(lambda: drain(contender.batches(variant, 1), count))
-            if disk_megabytes() - before < 300:
-                raise AssertionError(f"{contender.folder} was not evicted")
-            return elapsed
-
-        row(name, *np.median([[epoch(ours, "Loader"), epoch(plain, "numpy")] for _ in range(3)], axis=0).tolist())
-    evict(root / "rows")
-    ordered = seconds(lambda: drain(Loader(Rows(root / "rows"), 4096, shuffle=False)))
-    row("rows in order", ordered, "read()", seconds(lambda: evict(root / "rows", reload=True)))
+def in_order(root: Path) -> None:
+    """One pass over 1 GB that is not cached."""
+    drain(Loader(written("rows", root, scale=3).reader(), 1), 1)
+    evict(root)
+    ordered = seconds(lambda: drain(Loader(Rows(root), 4096, shuffle=False)))
+    row("rows in order from disk, s", ordered, "read()", seconds(lambda: evict(root, reload=True)))
 
 
 def larger_than_ram(root: Path) -> None:
@@ -256,7 +253,9 @@ def writing(root: Path) -> None:
     row("Writer.extend, MB/s; write and fsync", *(rows.nbytes / 1e6 / np.median(times, axis=0)).tolist())
 
 
-CASES = {case.__name__: case for case in (opening, shards, memory, seeking, planning, steps, warming, writing)}
+CASES = {
+    case.__name__: case for case in (compiling, opening, shards, memory, seeking, planning, steps, in_order, writing)
+}
 
 if __name__ == "__main__":
     if len(sys.argv) == 2:
