@@ -45,7 +45,8 @@ def pooled(shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
         return to_tensor(np.empty(shape, dtype))
     grain = 1 << size.bit_length() - 2  # two sizes an octave, so that ragged batches find one that fits
     size = -(-size // grain) * grain
-    _take_back()
+    if _returned:
+        _take_back()
     try:
         memory = _idle[size].pop()
     except (KeyError, IndexError):
@@ -89,10 +90,12 @@ def _idle_bytes() -> int:
 
 
 def _take_back() -> None:
+    idle = _idle_bytes()
     while _returned:
         try:
             _, memory = _lent.pop(id(_returned.popleft()))
         except (IndexError, KeyError):  # another thread was quicker, or the buffer was forgotten
             continue
-        if len(memory) <= 4 * _IDLE_BYTES and _idle_bytes() < _IDLE_BYTES:
+        if len(memory) <= 4 * _IDLE_BYTES and idle < _IDLE_BYTES:
             _idle.setdefault(len(memory), deque()).append(memory)
+            idle += len(memory)
