@@ -103,6 +103,8 @@ def cast(array: Array, dtype: DType) -> Array:
 
 
 def largest(numbers: Ints) -> int:
-    """0 if there is none. A negative number counts as larger than any count. For a few, `max` is far slower."""
+    """0 if there is none. A negative number counts as larger than any count."""
     unsigned = numbers.view(np.uint64)
-    return int(unsigned.item(unsigned.argmax())) if numbers.size else 0
+    if numbers.size > 4096:
+        return int(unsigned.T.max())  # pairs that overlap in memory are slow to take row by row
+    return int(unsigned.item(unsigned.argmax())) if numbers.size else 0  # for a few, `max` is far slower

@@ -56,7 +56,8 @@ class Mix(Reader):
         self.names, self.readers, self.weights = _sources(readers, weights)
         self.length = self._size = whole_number("length", length)
         self.blend = Blend.of(self.weights, self.length)
-        self.counts = self.blend.cursors(1)
+        first_epoch = zip(self.blend.shares, self.blend.cursors(1), strict=True)
+        self.counts = [count for _, count in sorted(first_epoch)]
         self._epoch: torch.Tensor | None = None
         self._read_without_epoch, self._has_warned = 0, False
         self.outputs, self._tagged = _common_outputs(self.readers), bool(listed(extras))

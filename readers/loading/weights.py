@@ -27,7 +27,7 @@ def weighting(reader: object, weights: Any, balance: Any, samples: Any, seed: in
     if not isinstance(reader, Items | Crops):
         raise UsageError(
             f"weights=, balance= and samples= draw whole items, for Items and Crops, not for {type(reader).__name__}. "
-            "To weigh other samples, make a reader for each share with items= or parts=, and join them in a Mix."
+            "Other samples are weighed by a Mix's own weights: give it a reader for each share, with items= or parts=."
         )
     size = len(reader) if samples is None else whole_number("samples", samples)
     shares = np.ones(len(reader)) if weights is None else _of_samples(reader, weights)

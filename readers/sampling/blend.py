@@ -1,19 +1,19 @@
 """How a run draws from the sources of a Mix: which source each position belongs to, and how far that source is."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...format.dtypes import Ints
 from ..ragged import Sizes
-from .turns import Turns
 
-_MOST_WEIGHT = 2**40  # of all shares together, which keeps their turns exact
+_MOST_WEIGHT = 2**40  # of all shares together, which keeps `_scale` exact
 
 
 class Era(NamedTuple):
@@ -61,24 +61,32 @@ class Share(NamedTuple):
 class Blend:
     """The epochs, of `length` positions each, make one endless sequence, so no remainder is lost between them.
 
-    The shares take `Turns` along it, which are `regular` only in what a state of release 0.1.0 has begun.
+    Each share in turn takes evenly spaced positions from those that the shares before it have left. How many of the
+    first n it takes is rounded down, or to the `nearest`.
     """
 
     shares: tuple[Share, ...]
     length: int
-    regular: bool = False
+    nearest: bool = False
 
     @classmethod
     def of(cls, weights: Sequence[float], length: int) -> "Blend":
         total = sum(map(Fraction, weights))
         fractions = [Fraction(weight) / total for weight in weights]
         unit = min(math.lcm(*(fraction.denominator for fraction in fractions)), _MOST_WEIGHT)
-        return cls(tuple(Share(n, math.ceil(fraction * unit), n) for n, fraction in enumerate(fractions)), length)
+        shares = [Share(number, math.ceil(fraction * unit), number) for number, fraction in enumerate(fractions)]
+        # Beyond two shares, each inherits the rounding errors of those before. This keeps their sum least.
+        several = len(shares) > 2
+        return cls(tuple(sorted(shares, key=lambda share: -share.weight) if several else shares), length, several)
 
     def cursors(self, epoch: int, position: int = 0) -> list[int]:
         """Each share's cursor, once all positions before this one are taken."""
-        turns = self._turns.before(epoch * self.length + position)
-        return [share.shift + taken for share, taken in zip(self.shares, turns, strict=True)]
+        cursors, left = [], epoch * self.length + position
+        for share, total, bias in self._turns:
+            taken, _ = _turn(left, share.weight, total, bias)
+            cursors.append(share.shift + taken)
+            left -= taken
+        return cursors
 
     def shortest_lap(self, sizes: Sequence[int], epoch: int) -> int:
         """The positions in which the first of the sources, now of these sizes, is read through as an epoch begins."""
@@ -96,20 +104,40 @@ class Blend:
 
     def deal(self, positions: Ints, epochs: Sizes) -> Iterator[tuple[Share, Ints, Ints]]:
         """For each share that has some of these positions: where they stand among them, and its cursor at each."""
-        numbers, earlier = self._turns.at(epochs * self.length + positions)
-        by_share = numbers.astype(np.min_scalar_type(len(self.shares))).argsort(kind="stable")  # a radix sort
-        counts = np.bincount(numbers)
-        ends = np.cumsum(counts)
-        for number in np.flatnonzero(counts).tolist():
-            share, places = self.shares[number], by_share[ends[number] - counts[number] : ends[number]]
-            yield share, places, share.shift + earlier[places]
+        places, left = np.arange(len(positions)), epochs * self.length + positions
+        for share, total, bias in self._turns:
+            if not len(places):
+                return
+            earlier, taken = _turn(left, share.weight, total, bias)
+            if taken.any():
+                yield share, places[taken], share.shift + earlier[taken]
+            places, left = places[~taken], (left - earlier)[~taken]
 
     def at(self, position: int, epoch: int) -> tuple[Share, int]:
         """The share that has one position, and its cursor there."""
-        number, earlier = self._turns.at([epoch * self.length + position])
-        share = self.shares[number.item()]
-        return share, share.shift + earlier.item()
+        left = epoch * self.length + position
+        for share, total, bias in self._turns:
+            earlier, taken = _turn(left, share.weight, total, bias)
+            if taken:
+                break
+            left -= earlier
+        return share, share.shift + earlier
 
     @functools.cached_property
-    def _turns(self) -> Turns:
-        return Turns([share.weight for share in self.shares], self.regular)
+    def _turns(self) -> list[tuple[Share, int, int]]:
+        """Each share, the weight that it and the later ones have, and what rounding adds before dividing by that."""
+        totals = reversed(list(itertools.accumulate(share.weight for share in reversed(self.shares))))
+        return [(s, max(total, 1), total // 2 * self.nearest) for s, total in zip(self.shares, totals, strict=True)]
+
+
+def _turn(left: Any, weight: int, total: int, bias: int) -> tuple[Any, Any]:
+    """Of the positions that are left to a share: how many it takes before this one, and whether it takes this."""
+    earlier, remainder = divmod(left * weight + bias, total) if type(left) is int else _scale(left, weight, total, bias)
+    return earlier, remainder + weight >= total
+
+
+def _scale(values: Ints, numerator: int, denominator: int, bias: int = 0) -> tuple[Ints, Ints]:
+    """divmod(values * numerator + bias, denominator). The product may wrap, but a float quotient's error can't."""
+    guess = (values * (numerator / denominator)).astype(np.int64)
+    correction, remainder = np.divmod(values * numerator + bias - guess * denominator, denominator)
+    return guess + correction, remainder

@@ -66,7 +66,7 @@ class Reunion:
         """What the state's own epoch was dealt by. A source that is gone has the number -1."""
         shares = tuple(source.share(self._readers.get(n, -1), source.weight) for n, source in enumerate(self._saved))
         cursors = [source.cursor for source in self._saved]
-        return Blend(shares, self._blend.length, self._blend.regular).through(cursors, at.epoch, at.position)
+        return Blend(shares, self._blend.length, self._blend.nearest).through(cursors, at.epoch, at.position)
 
     def finishing_blend(self, at: Cursor) -> Blend:
         """The old blend, to finish its epoch with. New sources wait in it with no weight."""

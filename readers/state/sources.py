@@ -25,7 +25,7 @@ class InnerBlend(msgspec.Struct):
     def blend(self) -> Blend:
         inner = [each.blend() if each else None for each in self.inner]
         shares = tuple(Share(n, count, n, inner=inner[n]) for n, count in enumerate(self.counts))
-        return Blend(shares, sum(self.counts), regular=True)
+        return Blend(shares, sum(self.counts))
 
 
 class SavedSource(msgspec.Struct, omit_defaults=True):
@@ -52,7 +52,7 @@ class SavedBlend(msgspec.Struct):
 
     sources: list[SavedSource]
     length: int
-    regular: bool
+    nearest: bool
 
     @classmethod
     def of(cls, blend: Blend, at: Cursor, mix: Mix, identity: dict[str, Any]) -> "SavedBlend":
@@ -71,4 +71,4 @@ class SavedBlend(msgspec.Struct):
             )
             for share, cursor in zip(blend.shares, blend.cursors(at.epoch, at.position), strict=True)
         ]
-        return cls(sources, blend.length, blend.regular)
+        return cls(sources, blend.length, blend.nearest)

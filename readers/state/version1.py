@@ -29,7 +29,7 @@ def upgraded(state: Mapping[str, Any], reader: object) -> dict[str, Any]:
             | {"salt": n, "place": n, "cursor": cursors[n]}
             for n, count in enumerate(counts)
         ]
-        new["blend"] = {"sources": sources, "length": sum(counts), "regular": True}
+        new["blend"] = {"sources": sources, "length": sum(counts), "nearest": False}
     return new
 
 

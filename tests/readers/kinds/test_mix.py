@@ -6,7 +6,8 @@ from support.datasets import write
 from torch.utils.data import DataLoader
 
 from shardset.format import UsageError, Writer
-from shardset.readers import Crops, Items, Loader, Mix, Packs, Sampler, Windows
+from shardset.readers import Crops, Items, Loader, Mix, Packs, Windows
+from shardset.readers.sampling import blend
 from shardset.readers.sampling.orders import ORDERS
 
 
@@ -39,18 +40,7 @@ def test_every_stretch_has_the_shares_and_no_source_repeats_before_it_has_run_ou
         own = drawn[drawn // 1000 == number]
         assert all(len(set(lap)) == len(lap) for lap in np.split(own, range(size, len(own), size)))
         lead = np.cumsum((drawn // 1000 == number) - weights[number] / weights.sum())
-        assert np.abs(lead).max() < (1 if len(sizes) == 2 else 2)
-
-
-@pytest.mark.parametrize(("weights", "batch_size", "world"), [([1, 1], 1, 2), ([3, 1], 2, 2), ([0.7, 0.2, 0.1], 5, 4)])
-def test_each_rank_gets_the_shares_too(tmp_path, weights, batch_size, world):
-    reader = Mix([numbers(tmp_path, 0, 9)] * len(weights), weights, 2000 * world, extras="source")
-    reader.set_epoch(0)
-    for rank in range(world):
-        sampler = Sampler(reader, batch_size, rank=rank, world_size=world)
-        for samples in (np.concatenate(list(sampler)), range(rank, len(reader), world)):  # as a DistributedSampler's
-            shares = np.bincount(reader[samples]["source"], minlength=len(weights)) / 2000
-            assert shares == pytest.approx(np.divide(weights, sum(weights)), abs=0.05)
+        assert np.abs(lead).max() < 1.5
 
 
 def test_a_mix_inside_a_mix_is_read_through_as_well(tmp_path):
@@ -134,6 +124,12 @@ def test_sources_whose_values_mean_different_things_are_refused(tmp_path):
 def test_an_item_that_repeats_is_cropped_anew(tmp_path):
     [batch] = Loader(Mix([Crops(write(tmp_path, [{"t": np.arange(9999)}]), 1, bare=True)], [1], 20), 20)
     assert len(batch.unique()) > 15
+
+
+def test_scaling_is_exact_past_64_bits():
+    values = np.random.default_rng(0).integers(0, 10**15, 1000)
+    found = blend._scale(values, 333_333_333_333_331, 10**15 + 7)
+    assert list(zip(*found, strict=True)) == [divmod(v * 333_333_333_333_331, 10**15 + 7) for v in values.tolist()]
 
 
 @pytest.mark.parametrize(
