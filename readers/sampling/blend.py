@@ -83,7 +83,7 @@ class Blend:
         """Each share's cursor, once all positions before this one are taken."""
         cursors, left = [], epoch * self.length + position
         for share, total, bias in self._turns:
-            taken, _ = _turn(left, share.weight, total, bias)
+            taken, _ = turn_of(left, share.weight, total, bias)
             cursors.append(share.shift + taken)
             left -= taken
         return cursors
@@ -108,7 +108,7 @@ class Blend:
         for share, total, bias in self._turns:
             if not len(places):
                 return
-            earlier, taken = _turn(left, share.weight, total, bias)
+            earlier, taken = turn_of(left, share.weight, total, bias)
             if taken.any():
                 yield share, places[taken], share.shift + earlier[taken]
             places, left = places[~taken], (left - earlier)[~taken]
@@ -117,7 +117,7 @@ class Blend:
         """The share that has one position, and its cursor there."""
         left = epoch * self.length + position
         for share, total, bias in self._turns:
-            earlier, taken = _turn(left, share.weight, total, bias)
+            earlier, taken = turn_of(left, share.weight, total, bias)
             if taken:
                 break
             left -= earlier
@@ -130,13 +130,13 @@ class Blend:
         return [(s, max(total, 1), total // 2 * self.nearest) for s, total in zip(self.shares, totals, strict=True)]
 
 
-def _turn(left: Any, weight: int, total: int, bias: int) -> tuple[Any, Any]:
+def turn_of(left: Any, weight: Sizes, total: Sizes, bias: Sizes) -> tuple[Any, Any]:
     """Of the positions that are left to a share: how many it takes before this one, and whether it takes this."""
     earlier, remainder = divmod(left * weight + bias, total) if type(left) is int else _scale(left, weight, total, bias)
     return earlier, remainder + weight >= total
 
 
-def _scale(values: Ints, numerator: int, denominator: int, bias: int = 0) -> tuple[Ints, Ints]:
+def _scale(values: Ints, numerator: Sizes, denominator: Sizes, bias: Sizes = 0) -> tuple[Ints, Ints]:
     """divmod(values * numerator + bias, denominator). The product may wrap, but a float quotient's error can't."""
     guess = (values * (numerator / denominator)).astype(np.int64)
     correction, remainder = np.divmod(values * numerator + bias - guess * denominator, denominator)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...format.dtypes import Array, Ints
-from .blend import Blend, Share
+from ...format.dtypes import Ints
+from .blend import Blend, Share, turn_of
 from .epoch import BLOCKS, PHASES, WITHIN_BLOCKS, Epoch
 from .shuffle import permute
 
@@ -87,14 +87,7 @@ def deal_to_lanes(blend: Blend, positions: Ints, epoch: Epoch, lanes: int) -> It
         offset = (lane - laid) % lanes  # of the lane's first cursor
         own, total = (-((offset - count) // lanes) for count in (stop - first, blend.length - laid))
         phase = (epoch.keys(PHASES, share.salt, lane) % total.astype(np.uint64)).astype(np.int64)
-        earlier, taken = _evenly(left, own, total, phase)
+        earlier, taken = turn_of(left, own, total, phase)
         if taken.any():
             yield share, places[taken], (first + offset + earlier * lanes)[taken]
         places, left, lane, laid = places[~taken], (left - earlier)[~taken], lane[~taken], laid + stop - first
-
-
-def _evenly(turn: Ints, own: Ints, total: Ints, phase: Ints) -> tuple[Ints, Array]:
-    """Of a source that takes `own` of `total` turns: how many it takes before this one, and whether it takes this."""
-    guess = (turn * (own / total)).astype(np.int64)  # The exact product may wrap, but what this leaves of it can't.
-    correction, remainder = np.divmod(turn * own + phase - guess * total, total)
-    return guess + correction, remainder + own >= total
