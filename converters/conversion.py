@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..format import Store, UsageError
+from ..format.commit.revision import Revision
+from ..format.commit.staging import require_folder
 from ..format.errors import StrPath
 from ..format.spec.manifest import MANIFEST, is_dataset
 from ..format.write.appending import check_mode
-from ..format.write.revision import Revision
 from ..format.write.shards import SHARD_SIZE
-from ..format.write.staging import require_folder
 from .items.fellows import check_one_reading
 from .jobs.resuming import WorkFolder
 from .jobs.running import Progress

@@ -23,6 +23,7 @@ LAYERS = {
         "conformance",
         "check change transfer",
         "write",
+        "commit",
         "read",
         "remote",
         "spec",

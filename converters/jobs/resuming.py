@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Protocol
 
 from ...format import Store
+from ...format.commit.locking import lock
 from ...format.errors import os_errors
 from ...format.spec.manifest import MANIFEST
 from ...format.system import sync_folder
-from ...format.write.locking import lock
 from .running import Call, Progress, run_calls
 from .workers import Workers
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...format import Part, ShardsetError, Store, UsageError, merge
 from ...format.change.editing import add_fields_of
+from ...format.commit.history import first_lacking
+from ...format.commit.revision import Revision
 from ...format.errors import StrPath
-from ...format.write.history import first_lacking
-from ...format.write.revision import Revision
 from ...format.write.shards import SHARD_SIZE
 from ..batch import Batch
 from ..containers.stored import narrowed

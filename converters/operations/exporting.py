@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 
 from ...format import ShardsetError, Store, UsageError, Writer
+from ...format.commit.staging import require_folder
 from ...format.errors import StrPath, os_errors, require_bool
 from ...format.system import sync_file, sync_folder
-from ...format.write.staging import require_folder
 from ..containers.stored import bytes_of, narrowed, runs_of
 from ..extras import extra
 from ..jobs.cutting import default_task_size, grouped

@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import structs
 
 from ...format import Field, Part, ShardsetError, Store, UsageError
+from ...format.commit.linking import link_values
+from ...format.commit.revision import Revision
 from ...format.spec.manifest import Attachment, Converted
 from ...format.write.appending import Addition, grown
-from ...format.write.linking import link_values
-from ...format.write.revision import Revision
 from ...format.write.stretches import Stretch
 from ..items.traits import IRREGULAR, Traits, traits_of_dtype
 from ..jobs.resuming import WorkFolder

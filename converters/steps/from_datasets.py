@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ...format import Part, Store, UsageError
+from ...format.commit.linking import joined_metadata
 from ...format.spec.manifest import is_dataset
-from ...format.write.linking import joined_metadata
 from ..containers.stored import bytes_of, narrowed
 from ..kinds.datasets import Datasets
 from ..scope import Scope

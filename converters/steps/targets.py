@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 
 from ...format import ShardsetError, Store
+from ...format.commit.staging import check_destination
 from ...format.dtypes import DTYPES
 from ...format.spec.manifest import MANIFEST, is_dataset
-from ...format.write.staging import check_destination
 from ..jobs.resuming import WorkFolder
 from ..jobs.running import Progress
 from ..jobs.workers import Workers

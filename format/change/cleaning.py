@@ -6,10 +6,10 @@ from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
+from ..commit.revision import Revision
+from ..commit.staging import FOLDERS, RETIRED, delete, read_retired
 from ..errors import StrPath, os_errors, require_bool
 from ..spec.pages import digest
-from ..write.revision import Revision
-from ..write.staging import FOLDERS, RETIRED, delete, read_retired
 
 _STORED_NAME = re.compile(r"[A-Za-z0-9_-]*-([0-9a-f]{16})(\.[A-Za-z0-9]{1,16})?")
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import msgspec
 
+from ..commit.history import RECORD, first_lacking, with_other_fields
+from ..commit.linking import link_field, link_values
+from ..commit.revision import Revision
+from ..commit.unknown_keys import Homes
 from ..errors import ShardsetError, StrPath, UsageError, os_errors
 from ..read.field import Field
 from ..read.store import Store
 from ..spec.manifest import MAX_FIELDS, FieldEntry
 from ..write import index
-from ..write.history import RECORD, first_lacking, with_other_fields
-from ..write.linking import link_field, link_values
-from ..write.revision import Revision
 from ..write.stretches import Stretch, stacked
-from ..write.unknown_keys import Homes
 from ..write.values import encode_json, plain_metadata
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
+from ..commit.history import with_other_fields
+from ..commit.linking import joined_metadata, link_attachments, link_field
+from ..commit.revision import require_current
+from ..commit.staging import Stage
+from ..commit.sums import sums_for
+from ..commit.unknown_keys import Homes, with_own_keys
 from ..errors import StrPath, UsageError, os_errors, require_bool
 from ..read.store import Store
-from ..write.history import with_other_fields
-from ..write.linking import joined_metadata, link_attachments, link_field
-from ..write.revision import require_current
-from ..write.staging import Stage
-from ..write.sums import sums_for
-from ..write.unknown_keys import Homes, with_own_keys
 from .editing import check_names
 from .matching import check_same_count, check_same_parts
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import msgspec
 
+from ..commit.revision import require_own_folder
+from ..commit.staging import Stage
+from ..commit.sums import sum_files, write_sums
 from ..errors import StrPath, Violation, os_errors
 from ..read.store import Store
 from ..spec.header import data_start, open_listed
 from ..spec.manifest import MANIFEST, Attachment, Manifest, PageSums, Shard
 from ..spec.pages import by_checksum, digest, first_sum
-from ..write.revision import require_own_folder
-from ..write.staging import Stage
-from ..write.sums import sum_files, write_sums
 
 
 def upgrade(path: StrPath, *, progress: Callable[[int, int], object] = lambda done, total: None) -> int:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from ..commit.staging import stored_name
 from ..errors import ShardsetError, StrPath, UsageError, require_bool
 from ..remote.services import StorageOptions
 from ..spec.manifest import Listed, encode_manifest
 from ..urls import as_path, is_url
-from ..write.staging import stored_name
 from .destinations import BucketDestination, Destination, FolderDestination
 from .edition import Edition
 from .origins import BucketOrigin, FolderOrigin

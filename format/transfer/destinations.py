@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Protocol
 
 from .. import system
+from ..commit.revision import require_own_folder
+from ..commit.staging import FOLDERS, Stage
 from ..errors import ShardsetError, StrPath, UsageError, Violation, os_errors
 from ..remote.bucket import Bucket
 from ..remote.failures import Conflict, NoSuchObject
@@ -19,8 +21,6 @@ from ..spec.manifest import MANIFEST, Listed, manifest_text
 from ..spec.pages import digest
 from ..spec.rules import locate
 from ..urls import split_url
-from ..write.revision import require_own_folder
-from ..write.staging import FOLDERS, Stage
 from .edition import Edition
 from .origins import AHEAD, CHUNK, IN_FLIGHT, Chunks
 

@@ -1,1 +1,1 @@
-"""Makes a dataset, from values or from other datasets' shards, and commits it by one rename."""
+"""Makes the shards and the index of a dataset, from values or from other datasets."""

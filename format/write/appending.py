@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ..commit.history import with_other_items
+from ..commit.revision import Revision
 from ..errors import UsageError, require_bool
 from ..read.field import Field
 from ..read.store import Store
 from ..spec.manifest import Attachment, FieldEntry, Manifest, Part, Shards, row_shape
 from . import index
-from .history import with_other_items
-from .revision import Revision
 from .stretches import Stretch, stacked
 
 

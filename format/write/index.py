@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from ..commit.staging import Stage
+from ..commit.sums import sums_for
 from ..dtypes import CODES, DTYPES, Array, Ints
 from ..errors import BadValue
 from ..read.field import SCAN_ITEMS
 from ..read.store import Store
 from ..spec.manifest import Attachment, FieldEntry, Manifest, Part, Shape, Shards, row_shape
 from .shards import SHARD_SIZE, ColumnWriter
-from .staging import Stage
-from .sums import sums_for
 from .value_types import ValueType
 
 

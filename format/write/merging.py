@@ -9,19 +9,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ..commit.linking import joined_metadata, link_attachments, link_values
+from ..commit.revision import require_current
+from ..commit.staging import Stage
+from ..commit.unknown_keys import with_unknown_keys
 from ..dtypes import Ints
 from ..errors import ShardsetError, StrPath, UsageError, located, os_errors, require_bool
 from ..read.field import Field
 from ..read.store import Store
 from ..spec.manifest import MAX_FIELDS, Part
 from . import index
-from .linking import joined_metadata, link_attachments, link_values
 from .recorder import FieldRecorder
-from .revision import require_current
 from .shards import SHARD_SIZE
-from .staging import Stage
 from .stretches import Stretch, stacked, type_of
-from .unknown_keys import with_unknown_keys
 from .values import plain_metadata
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ..commit.staging import Stage
 from ..dtypes import Array, DType, Ints, can_store
 from ..spec.manifest import Shape, row_shape
 from .index import Draft, distinct, repeated
 from .shards import ColumnWriter
-from .staging import Stage
 from .value_types import ValueType
 
 SMALL_BYTES = 2**18

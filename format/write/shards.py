@@ -7,20 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from ..commit.staging import SUFFIX, Stage, shard_label
 from ..dtypes import CODES, Array, DType, bits, can_store, cast, holds, is_integer, narrowest
 from ..errors import located
 from ..spec.header import DATA_START, encode_header
 from ..spec.manifest import Shard, Shards
-from .staging import Stage
 
 SHARD_SIZE = 2**30
-SUFFIX = ".safetensors"
 _PIECE_BYTES = 2**21
 _WRITEBACK_BYTES = 2**24
-
-
-def shard_label(name: str, number: int) -> str:
-    return f"{name[:48]}-{number:05}"
 
 
 class ColumnWriter:

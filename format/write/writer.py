@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from ..commit.revision import Revision
+from ..commit.staging import Stage
 from ..dtypes import DTYPES, Array, DType, Ints, as_dtype, cast
 from ..errors import BadValue, ShardsetError, StrPath, UsageError, located, os_errors, suggest
 from ..read.store import Store
@@ -16,9 +18,7 @@ from ..spec.manifest import MANIFEST, MAX_FIELDS, MAX_RANK, Attachment, Kind, Pa
 from . import index
 from .appending import Addition, append, check_attachment, check_mode
 from .recorder import SMALL_BYTES, VALUE_OVERHEAD, FieldRecorder
-from .revision import Revision
 from .shards import SHARD_SIZE
-from .staging import Stage
 from .stretches import Stretch, type_of
 from .value_types import ValueType, unify
 from .values import elements_of, encode_json, plain_metadata, strings_of

@@ -7,8 +7,8 @@ from support.datasets import assert_same, files_of, random_items, write
 
 from shardset.format import ShardsetError, Store, UsageError, clean, edit, validate
 from shardset.format.change.editing import add_fields_of
-from shardset.format.write.history import first_lacking
-from shardset.format.write.revision import Revision
+from shardset.format.commit.history import first_lacking
+from shardset.format.commit.revision import Revision
 
 ITEMS = [{"x": np.arange(n), "y": np.array(n), "name": "ab"[: n % 3]} for n in range(5)]
 

@@ -15,7 +15,7 @@ from support.page_sums import assert_summed, document_of, drop_sums, flip
 
 from shardset.converters import verify
 from shardset.format import ShardsetError, Store, Violation, Writer, upgrade, validate
-from shardset.format.write import staging
+from shardset.format.commit import staging
 from shardset.readers import Loader
 
 

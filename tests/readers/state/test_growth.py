@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from shardset.format import ShardsetError, Store, UsageError, Writer, edit
 from shardset.format.change.editing import add_fields_of
-from shardset.format.write.revision import Revision
+from shardset.format.commit.revision import Revision
 from shardset.readers import Crops, Items, Loader, Mix, Packs, Rows, Sampler, Windows, presets
 
 

@@ -13,8 +13,7 @@ from ..read.store import Store
 from ..spec.header import data_start, encode_header, open_listed
 from ..spec.manifest import Attachment, PageSums, Shard
 from ..spec.pages import about_sums, digest, first_sum, page_count
-from .shards import SUFFIX
-from .staging import Stage, stored_name
+from .staging import SUFFIX, Stage, stored_name
 
 _FILE_SUMS = 2**24  # a file is closed once it has this many, which stand for 64 GiB
 _HEADER_BYTES = 128

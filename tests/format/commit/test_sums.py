@@ -7,7 +7,7 @@ from support.page_sums import assert_summed, drop_sums, flip
 
 from shardset.converters import convert
 from shardset.format import Store, Violation, merge, resplit
-from shardset.format.write import sums
+from shardset.format.commit import sums
 
 
 def ragged(path, first):

@@ -22,6 +22,7 @@ from .sum_log import SumLog
 
 WORK = ".shardset-work"
 RETIRED = ".shardset-retired"
+SUFFIX = ".safetensors"
 FOLDERS = ("shards", "index", "attachments")
 _AnyStage = TypeVar("_AnyStage", bound="Stage")
 
@@ -49,6 +50,10 @@ def check_destination(path: StrPath, overwrite: bool) -> None:
         raise ShardsetError(f"{error.found} [{error.rule}] {advice}", error.path) from None
     if not overwrite:
         raise ShardsetError("is already a dataset. Pass --overwrite (overwrite=True) to replace it.", root)
+
+
+def shard_label(name: str, number: int) -> str:
+    return f"{name[:48]}-{number:05}"
 
 
 def stored_name(folder: str, label: str, sha256: str, suffix: str) -> str:

@@ -8,7 +8,7 @@ from support.datasets import files_of, write
 from support.faults import failing_at
 
 from shardset.format import ShardsetError, Store, Writer
-from shardset.format.write import staging
+from shardset.format.commit import staging
 
 OLD, NEW = [{"x": np.arange(n)} for n in (1, 2)], [{"x": np.arange(n) + 7} for n in (3, 1, 2)]
 

@@ -10,8 +10,7 @@ from ..read.field import Field
 from ..read.store import Store
 from ..spec.header import data_start, open_listed
 from ..spec.manifest import Attachment, FieldEntry, Shard, Shards
-from .shards import SUFFIX, shard_label
-from .staging import Stage, stored_name
+from .staging import SUFFIX, Stage, shard_label, stored_name
 from .unknown_keys import is_same
 
 

@@ -1,0 +1,1 @@
+"""How files become a dataset: locked, staged or linked, summed, and committed by one rename of the manifest."""
