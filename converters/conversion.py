@@ -109,7 +109,7 @@ def convert(
 
     if function is None:
         pool = planning.suited_workers(pool, source, allotment.inventories)
-        _check_options(options, [each for inventory in allotment.inventories for each in inventory.inputs])
+        _check_options(options, [each for inventory in allotment.inventories for each in inventory.inputs], append)
     with ExitStack() as locks:
         targets = [target(inventory) for inventory in allotment.inventories]
         summaries = _run(dest, targets, pool, overwrite, dry_run, progress)
@@ -150,9 +150,9 @@ def _check_outside(dest: Path, roots: Sequence[Path]) -> None:
             raise UsageError(f"lies in the source {root}, which is never written to. Choose a place outside.", dest)
 
 
-def _check_options(options: Options, inputs: Sequence[planning.Input]) -> None:
+def _check_options(options: Options, inputs: Sequence[planning.Input], append: bool) -> None:
     """Whatever can be refused before the work starts."""
-    if all(each.piece.fields is not None for each in inputs):
+    if not append and all(each.piece.fields is not None for each in inputs):
         options.check_names(dict.fromkeys(name for each in inputs for name in each.piece.fields or ()))
     for each in inputs if options.split_after is not None else ():
         if not each.piece.stream:

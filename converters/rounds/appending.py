@@ -18,6 +18,7 @@ from ..items.traits import IRREGULAR, Traits, traits_of_dtype
 from ..jobs.resuming import WorkFolder
 from ..jobs.workers import Workers
 from ..kinds.datasets import Datasets
+from ..names import some_of
 from ..report import Summary
 from ..source import Source
 from ..steps.assembly import assemble
@@ -38,6 +39,10 @@ class Extension(Target):
     revision: Revision | None
     earlier: Sequence[Record]
 
+    @property
+    def is_first_round(self) -> bool:
+        return not self.earlier
+
     def may_replace(self, work: WorkFolder) -> bool:
         return True
 
@@ -52,21 +57,22 @@ class Extension(Target):
                 error.path = self.inventory.inputs[0].piece.path
                 error.problem += f" That takes converting all files again: {self.path} holds the earlier values."
             raise
-        total = f"Appended to its {len(self.store):,} items, so it now has {len(self.store) + len(new):,}."
-        return self.inventory.summary(self.path, Store(self.path), len(new), new.nbytes, [total])
+        notes = [f"Appended to its {len(self.store):,} items, so it now has {len(self.store) + len(new):,}."]
+        if lost := [name for name in lost_fields(self.store) if name in new.fields]:
+            notes.append(f"Left out, since the dataset has dropped or replaced them: {some_of(lost)}.")
+        return self.inventory.summary(self.path, Store(self.path), len(new), new.nbytes, notes)
 
     def install_nothing(self) -> Summary:
         """Without new files, there may still be new attachments."""
         if self.revision is not None and (attached := tuple(self._attachments(self.revision))):
             old = self.store.manifest
             self.revision.revise(structs.replace(old, attachments=(*old.attachments, *attached)))
-        return self.inventory.summary(
-            self.path, self.store, 0, 0, [f"No file is new. It has {len(self.store):,} items."]
-        )
+        note = f"No file is new. It has {len(self.store):,} items."
+        return self.inventory.summary(self.path, self.store, 0, 0, [note])
 
     def _commit(self, new: Store) -> None:
         assert self.revision is not None
-        revision, first, notes = self.revision, len(self.store), self._notes(new)
+        revision, first, notes = self.revision, len(self.store), self._converted(new)
         fields = {}
         for name, field in new.fields.items():
             if (current := notes.fields[name] if notes else name) is not None:
@@ -78,7 +84,7 @@ class Extension(Target):
         manifest = grown(revision, Addition(len(new), fields, parts, self._attachments(revision), metadata))
         revision.revise(structs.replace(manifest, converted=notes), [new])
 
-    def _notes(self, new: Store) -> Converted | None:
+    def _converted(self, new: Store) -> Converted | None:
         """A field that was renamed or dropped since the last round is so in this one too."""
         store, notes = self.store, self.store.manifest.converted
         if not self.earlier:
@@ -110,16 +116,20 @@ def extension(
     """`whole` has all files of the sources, and no tasks yet."""
     store, revision = (base.store, base) if isinstance(base, Revision) else (base, None)
     rounds = _rounds(store, whole.record)
-    new, moved = sort_out(source, [_without_lost(each, store) for each in rounds], whole.inventory.inputs, workers)
+    kept = list(map(_without_lost, rounds)) if lost_fields(store) else rounds
+    new, moved = sort_out(source, kept, whole.inventory.inputs, workers)
     earlier = [_moved(each, whole.record, moved[n]) if n in moved else each.record for n, each in enumerate(rounds)]
-    known = {
-        name: traits
-        for name, field in (rounds[0].store if rounds else store).fields.items()
-        if (traits := _traits(field))
-    }
+    known = known_traits(rounds[0].store if rounds else store)
     tasks = [replace(task, traits=known) for task in (plan(new) if new else ())]
     record = whole.record.narrowed_to(new, whole.path) if new else whole.record
-    return Extension(whole.path, replace(whole.inventory, inputs=new), tasks, record, store, revision, earlier)
+    notes = [f"The files in {moved[n]} are taken for those that it has from {rounds[n].folder}." for n in moved]
+    inventory = replace(whole.inventory, inputs=new, notes=[*whole.inventory.notes, *notes])
+    return Extension(whole.path, inventory, tasks, record, store, revision, earlier)
+
+
+def known_traits(store: Store) -> dict[str, Traits]:
+    """So that whole numbers join a field of floats, and anything one of JSON, as they would have in one job."""
+    return {name: traits for name, field in store.fields.items() if (traits := _traits(field))}
 
 
 def _rounds(store: Store, record: Record) -> list[Round]:
@@ -148,10 +158,8 @@ def _differences(*records: Record) -> Mapping[str, tuple[Any, ...]]:
     return {name: pair for name, pair in values.items() if pair[0] != pair[1]}
 
 
-def _without_lost(each: Round, store: Store) -> Round:
+def _without_lost(each: Round) -> Round:
     """The round as if it had never kept the fields that the dataset has lost since."""
-    if not lost_fields(store):
-        return each
     options = each.record.options
     in_source = {new: old for old, new in options.rename.items()}
     kept = structs.replace(options, fields=tuple(in_source.get(name, name) for name in each.store.fields))
@@ -163,7 +171,6 @@ def _moved(each: Round, now: Record, folder: Path) -> Record:
 
 
 def _traits(field: Field) -> Traits | None:
-    """So that whole numbers join a field of floats, and anything one of JSON, as they would have in one conversion."""
     if field.kind == "json":
         return IRREGULAR
     if field.dtype.kind != "f" or not len(field.values):

@@ -32,6 +32,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """Counts the changes to what an item is, and to which files form a dataset. Release 0.1.0 had none."""
     layouts: tuple[tuple[FileLayout, int], ...] = ()
     """The layout of each part's file, with the number of parts in a row that have it."""
+    sizes: tuple[int, ...] = ()
+    """The bytes of each part's file, which show an append that it has changed, whatever its times say."""
     selected: bool = False
     ignore: tuple[str, ...] = ()
     attach: tuple[str, ...] = ()
@@ -56,6 +58,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
             options,
             RULES,
             _layouts(inventory.inputs),
+            tuple(each.size for each in inventory.inputs),
             selected,
             tuple(scope.ignore),
             tuple(scope.attach),
@@ -75,7 +78,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         sources = tuple(
             source for source in self.sources if Path(os.path.normpath(dataset / source)).as_posix() in used
         )
-        record = msgspec.structs.replace(self, sources=sources or self.sources, layouts=_layouts(inputs))
+        sizes = tuple(each.size for each in inputs)
+        record = msgspec.structs.replace(self, sources=sources or self.sources, layouts=_layouts(inputs), sizes=sizes)
         return record.with_folder(_folder(inputs[0]), dataset)
 
     def part_layouts(self) -> Iterator[FileLayout]:

@@ -43,6 +43,11 @@ class Target:
         """A mark in the work folder that says: this job found nothing at `path`."""
         return hashlib.sha256(msgspec.json.encode(self.record)).hexdigest()[:32]
 
+    @property
+    def is_first_round(self) -> bool:
+        """A later one has the same options, which may name a field that only the earlier files have."""
+        return True
+
     def may_replace(self, work: WorkFolder) -> bool:
         """Whether the dataset at `path` is this job's own, committed just before an interruption."""
         with suppress(ShardsetError):
@@ -85,7 +90,8 @@ def make(
         settled = complete_in_one_kind([target.tasks for target in targets], work, workers, progress)
         targets = [replace(target, tasks=own) for target, own in zip(targets, settled, strict=True)]
         seen = [names_under("seen", list(map(work.result, target.tasks))) for target in targets]
-        tasks[0].options.check_names(dict.fromkeys(name for names in seen for name in names))
+        if all(target.is_first_round for target in targets):
+            tasks[0].options.check_names(dict.fromkeys(name for names in seen for name in names))
         for task in tasks:
             _check_unchanged(task)
         return [_commit(work, *pair, overwrite) for pair in zip(targets, seen, strict=True)]

@@ -171,8 +171,36 @@ def test_a_mapped_dataset_grows_by_the_same_function(old, new):
     with pytest.raises(UsageError, match="map="):
         append(old, new)
     os.utime(old / "part_0.jsonl", (time.time() + 9,) * 2)
+    assert append(old, new, map=doubled)[0].items == 0
+    os.utime(lines(old / "part_0.jsonl", 7), (1, 1))
     with pytest.raises(ShardsetError, match="was modified after it was converted"):
         append(old, new, map=doubled)
+
+
+@pytest.mark.parametrize(("again", "expected"), [(range(50), 1), (range(1, 51), 2), ([*range(49), 50], 2)])
+def test_a_mapped_file_is_known_elsewhere_by_its_content(old, new, again, expected):
+    append(lines(old / "a/x.jsonl", *range(50)).parent, new, map=doubled, task_size=100)
+    shutil.rmtree(old / "a")
+    [summary] = append(lines(old / "b/x.jsonl", *again).parent, new, map=doubled)
+    assert len(Store(new)) == 50 * expected and ("are taken for those" in summary.notes[0]) == (expected == 1)
+
+
+def test_a_file_that_has_grown_is_noticed_by_a_later_copy_of_the_dataset(old, new):
+    append(lines(old / "part_0.jsonl", 1).parent, new)
+    lines(old / "part_0.jsonl", 1, 2)
+    for shard in (new / "shards").iterdir():
+        os.utime(shard, (time.time() + 9,) * 2)
+    with pytest.raises(ShardsetError, match="only new files"):
+        append(old, new)
+
+
+def test_options_may_name_a_field_that_the_new_files_lack(old, new):
+    options = {"fields": ["n", "rare"], "rename": {"rare": "r"}, "cast": {"rare": "int8"}}
+    for day, arrays in enumerate([{"n": [1], "rare": [5]}, {"n": [2]}]):
+        (old / str(day)).mkdir()
+        np.savez(old / f"{day}/x.npz", **arrays)
+        append(old / str(day), new, **options)
+    assert values(new, "r") == [5, None] and verified(new).items == 2
 
 
 def test_verify_and_later_rounds_follow_edits_added_fields_and_other_items(old, new):
@@ -187,8 +215,8 @@ def test_verify_and_later_rounds_follow_edits_added_fields_and_other_items(old, 
     assert list(verified(new).fields) == ["number", "spare", "twice", "note"]
     edit(new, fields=["number"])
     os.utime(old / "part_0.jsonl")
-    append(lines(old / "part_2.jsonl", {"n": 3, "spare": 9}).parent, new)
-    assert list(Store(new).fields) == ["number"]
+    [summary] = append(lines(old / "part_2.jsonl", {"n": 3, "spare": 9}).parent, new)
+    assert list(Store(new).fields) == ["number"] and "dropped or replaced them: spare" in summary.notes[-1]
     with pytest.raises(ShardsetError, match="lacks what the sources hold as 'spare'"):
         verified(new)
 
@@ -204,7 +232,7 @@ def test_a_conversion_of_the_release_grows(tmp_path):
     for folder in ("sources", "datasets"):
         shutil.copytree(ROOT / folder / "pt-chunks", tmp_path / folder / "pt-chunks")
     old, new = tmp_path / "sources/pt-chunks", tmp_path / "datasets/pt-chunks"
-    chunk = torch.load(old / "layers.1_0_2.pt")
+    chunk = torch.load(old / "layers.1_0_2.pt", weights_only=True)
     legacy_files.pt_chunk(old, chunk + 1, first=6)
     append(old, new)
     assert verified(new).items == 9 and not validate(new)
