@@ -7,7 +7,7 @@ import msgspec
 
 from ..format import UsageError
 from ..format.dtypes import as_dtype
-from ..format.errors import suggest
+from ..format.errors import listed, suggest
 from .batch import Batch, Item, common_count
 
 
@@ -29,8 +29,7 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         if len(old) < len(rename) or "" in old:
             raise UsageError(f"--rename needs a name of its own for each field, not {dict(rename)}.")
         if fields is not None:
-            fields = [fields] if isinstance(fields, str) else fields
-            fields = tuple(sorted({name if name in rename else old.get(name, name) for name in fields}))
+            fields = tuple(sorted({name if name in rename else old.get(name, name) for name in listed(fields)}))
             if not fields:
                 raise UsageError("--fields needs at least one name.")
         cast = {name if name in rename else old.get(name, name): spec for name, spec in cast.items()}

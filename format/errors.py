@@ -9,6 +9,8 @@ from typing import Any
 from .urls import StrPath as StrPath
 from .urls import as_path
 
+Names = str | Iterable[str]
+
 
 class ShardsetError(Exception):
     """Bad data or a failed write. The message says where, what was found and what to do.
@@ -97,3 +99,10 @@ def require_bool(name: str, value: object) -> None:
     """Any text would count as True, even "no"."""
     if not isinstance(value, bool):
         raise UsageError(f"{name} is True or False, not {value!r}.")
+
+
+def listed(names: Names) -> list[str]:
+    """Wherever several names may be given, so may one alone."""
+    if not isinstance(names, Iterable):
+        raise UsageError(f"A name or a list of names is needed, not {names!r}.")
+    return [names] if isinstance(names, str) else list(names)

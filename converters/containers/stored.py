@@ -2,7 +2,7 @@
 
 import bisect
 import copy
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +11,16 @@ import numpy as np
 
 from ...format import Field, Store, UsageError
 from ...format.dtypes import Array, Ints
+from ...format.errors import Names, listed
 from ...format.read.field import take_run
 from ..batch import entries
 
 INDEX_BYTES = 8  # what an item costs in each field, even if it is empty
 
 
-def narrowed(store: Store, names: str | Iterable[str] | None) -> Store:
+def narrowed(store: Store, names: Names | None) -> Store:
     """Only these fields, in this order, and no parts: a Store that is cheap to send with each task."""
-    names = [names] if isinstance(names, str) else names
-    fields = tuple(store.field(name).entry for name in dict.fromkeys(store.fields if names is None else names))
+    fields = tuple(store.field(name).entry for name in dict.fromkeys(store.fields if names is None else listed(names)))
     if names is not None and not fields:
         raise UsageError("fields needs at least one name.", store.path)
     wide = copy.copy(store)

@@ -1,6 +1,6 @@
 """What a function is given: a source's items, as dicts of lists that it may change."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from ...format.dtypes import Ints
 from ..batch import Batch, Item, common_count, entries
 from ..containers.values import plain
 from ..limits import check_fields
+from ..options import parents_of
 
 MOST_BYTES = 128 << 20
 
@@ -16,37 +17,89 @@ MOST_BYTES = 128 << 20
 class Records(dict[str, list[Any]]):
     """Each field's values, with None where an item has none. `size` is the number of items.
 
-    For fields such as `meta/lang`, `records["meta"]` gives the dicts that they came from.
+    For fields such as `meta/lang`, the name `meta` stands for the dicts that they came from. It is a key of its own
+    only if some items have a value there that was not taken apart, such as `{}`.
     """
 
-    size = 0
+    def __init__(self, *arguments: Any) -> None:
+        """Code that walks nested containers calls `type(batch)(...)`."""
+        super().__init__(*arguments)
+        self.size, self.parents = 0, set[str]()
 
-    def __missing__(self, name: str) -> list[Any]:
-        inside = self._inside(name)
-        if not inside:
-            raise KeyError(name)
+    @classmethod
+    def of(cls, columns: Mapping[str, list[Any]], size: int) -> "Records":
+        records = cls()
+        records.extend(columns, size)
+        return records
+
+    def __getitem__(self, name: str) -> list[Any]:
+        if name not in self.parents:
+            return super().__getitem__(name)
+        own = self.column(name) or [None] * self.size
+        return [record if value is None else value for value, record in zip(own, self.dicts(name), strict=True)]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.parents or super().__contains__(name)
+
+    def __setitem__(self, name: str, column: list[Any]) -> None:
+        self._drop_inside(name)
+        super().__setitem__(name, column)
+
+    def __delitem__(self, name: str) -> None:
+        self.pop(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Records.of, (dict(self), self.size)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self.parents else super().get(name, default)
+
+    def pop(self, name: str, *default: Any) -> Any:
+        if name in self.parents:
+            self[name] = self[name]
+        return super().pop(name, *default)
+
+    def column(self, name: str) -> list[Any] | None:
+        """The very list that it holds under a key."""
+        return super().get(name)
+
+    def before_changes(self) -> "Records":
+        """The same lists, under keys that stay as they are now."""
+        kept = Records(self)
+        kept.size, kept.parents = self.size, self.parents
+        return kept
+
+    def leaves(self) -> set[str]:
+        """The keys that have no fields inside them."""
+        return self.keys() - self.parents
+
+    def dicts(self, name: str) -> list[dict[str, Any] | None]:
+        """Each item's fields inside `name`, put together again."""
+        inside = Records.of({key[len(name) + 1 :]: column for key, column in self._inside(name).items()}, self.size)
         keys = list(dict.fromkeys(key.partition("/")[0] for key in inside))
-        rows = zip(*map(inside.__getitem__, keys), strict=True)
+        rows = zip(*map(inside.__getitem__, keys), strict=True) if keys else [()] * self.size
         return [None if all(value is None for value in row) else dict(zip(keys, row, strict=True)) for row in rows]
 
-    def _inside(self, name: str) -> "Records":
-        prefix = f"{name}/"
-        return Records({key.removeprefix(prefix): self[key] for key in self if key.startswith(prefix)})
-
-    def extend(self, columns: dict[str, list[Any]], size: int) -> None:
-        for name, column in columns.items():
-            if name not in self:
-                self[name] = [None] * self.size
-            self[name] += column
-        for name in self.keys() - columns.keys():
-            self[name] += [None] * size
+    def extend(self, columns: Mapping[str, list[Any]], size: int) -> None:
+        for name in columns.keys() - self.keys():
+            self.parents.update(parents_of(name))
+        for name in {**self, **columns}:
+            held = self.column(name) or self.setdefault(name, [None] * self.size)
+            held += columns[name] if name in columns else [None] * size
         self.size += size
         check_fields(len(self))
 
     def cut(self, places: range) -> "Records":
-        some = Records()
-        some.extend({name: column[places.start : places.stop] for name, column in self.items()}, len(places))
-        return some
+        return Records.of({name: column[places.start : places.stop] for name, column in self.items()}, len(places))
+
+    def _inside(self, name: str) -> dict[str, list[Any]]:
+        return {key: column for key, column in self.items() if key.startswith(f"{name}/")}
+
+    def _drop_inside(self, name: str) -> None:
+        if name in self.parents:
+            for key in self._inside(name):
+                super().pop(key)
+            self.parents = {parent for key in self for parent in parents_of(key)}
 
 
 def records_of(chunks: Iterable[Item | Batch], most_items: int) -> Iterator[Records]:

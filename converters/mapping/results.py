@@ -13,6 +13,8 @@ from ...format.write.values import elements_of
 from ..batch import Batch
 from ..containers.values import SCALARS
 from ..items.fields import fields_of, named, transposed
+from ..options import parents_of
+from .records import Records
 
 
 def columns_of(result: Any) -> dict[str, Any]:
@@ -30,9 +32,26 @@ def columns_of(result: Any) -> dict[str, Any]:
 
 def as_fields(columns: Mapping[str, Any], whole: Collection[str]) -> Batch:
     """Dicts are taken apart, as in a source file, except under the names in `whole`."""
+    columns = {**columns, **_without_repeats(columns)}
     fields = named(field for name, column in columns.items() for field in _fields(name, column, whole))
     lengths = {name: lengths for name, (_, lengths) in fields.items() if lengths is not None}
     return Batch({name: values for name, (values, _) in fields.items()}, lengths)
+
+
+def _without_repeats(columns: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """A function that goes through all keys may hand a value back twice: in `meta/lang`, and in `meta`'s dict."""
+    repeated = columns.keys() & {parent for name in columns for parent in parents_of(name)}
+    if not repeated:
+        return {}
+    records = Records.of({name: list(column) for name, column in columns.items()}, len(columns[min(repeated)]))
+    pairs = {name: zip(columns[name], records.dicts(name), strict=True) for name in repeated}
+    return {name: [None if _is_same(value, again) else value for value, again in pairs[name]] for name in repeated}
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if type(first) is dict and type(second) is dict:
+        return first.keys() == second.keys() and all(_is_same(first[key], second[key]) for key in first)
+    return first is second
 
 
 def _entries(name: Any, column: Any) -> Any:

@@ -14,9 +14,11 @@ from ..batch import Batch
 from ..items.settling import Settler
 from ..jobs.cutting import default_task_size
 from ..jobs.fingerprint import Fingerprint
+from ..kinds.datasets import Datasets
 from ..names import some_of
 from ..options import parents_of
 from ..source import Piece, Source
+from ..steps.checksums import with_checksum
 from ..steps.planning import Input, tasks_of
 from ..steps.tasks import ConversionTask, names_under
 from .function import BatchFunction, UserFunction
@@ -37,6 +39,11 @@ class MappedTask(ConversionTask):
 
     function: UserFunction
 
+    def write(self, path: Path) -> None:
+        """An append can't compare a file with what the function made of it, so its part gets a checksum."""
+        is_of_files = not isinstance(self.source, Datasets)
+        ConversionTask.write(replace(self, inputs=list(map(with_checksum, self.inputs))) if is_of_files else self, path)
+
     def feed(self, piece: Piece, writer: Writer, settler: Settler, seen: dict[str, None]) -> None:
         given, first, call = writer.metadata.setdefault("given", {}), 0, self.function.call
         for number, records in enumerate(self._records(piece)):
@@ -51,34 +58,34 @@ class MappedTask(ConversionTask):
             first += records.size
 
     def remarks(self, results: Sequence[Store]) -> list[str]:
-        given, seen = (names_under(key, results) for key in ("given", "seen"))
+        given, seen = names_under("given", results), set(names_under("seen", results))
         if given and not seen:
             raise UsageError(
                 f"The function {self.function.name} returned nothing for any batch. Have it return a dict."
             )
-        dropped = [name for name in given if name not in seen and not any(each in seen for each in parents_of(name))]
+        stored = seen | {parent for name in seen for parent in parents_of(name)}
+        dropped = [name for name in given if name not in stored and seen.isdisjoint(parents_of(name))]
         return [f"Not stored, since the function did not return them: {some_of(dropped)}."] if dropped else []
 
-    def chosen(self, columns: dict[str, Any], given: dict[str, list[Any]], count: int) -> Batch:
-        """What is stored of the `columns` that the function returned for `count` items."""
-        kept = {name: column if self.options.keeps_some_of(name) else None for name, column in columns.items()}
-        blank = [None] * max(map(len, columns.values()), default=0)
-        return as_fields(
-            {name: blank if each is None else each for name, each in kept.items()}, {*given, *self.options.as_json}
-        )
+    def chosen(self, columns: dict[str, Any], given: Records) -> Batch:
+        """What is stored of the `columns` that the function returned. One that is left out may hold anything."""
+        kept = {
+            name: each if self.options.keeps_some_of(name) else [None] * len(each) for name, each in columns.items()
+        }
+        return as_fields(kept, {*given.leaves(), *self.options.as_json})
 
     def _records(self, piece: Piece) -> Iterator[Records]:
         return records_of(self.source.read(piece), self.function.batch_size)
 
     def _result(self, call: BatchFunction, records: Records) -> Batch:
-        given = dict(records)
+        given = records.before_changes()
         try:
             columns = columns_of(_called(call, records))
         except ShardsetError:
             raise
         except Exception as error:  # A generator among the results runs only now.
             raise _Raised from error
-        return self.chosen(columns, given, records.size)
+        return self.chosen(columns, given)
 
     def _blame(self, error: Exception, piece: Piece, first: int, records: Records) -> None:
         places, error = _narrowed(range(records.size), error, lambda some: self._failure(records.cut(some)))
@@ -94,9 +101,8 @@ class MappedTask(ConversionTask):
         declared = self.options.declared()
         try:
             with tempfile.TemporaryDirectory() as folder, Writer(Path(folder), fields=declared) as writer:
-                self._add(
-                    writer, Settler(self.traits, declared), self._result(self.function.call, copy.deepcopy(records)), {}
-                )
+                result = self._result(self.function.call, copy.deepcopy(records))
+                self._add(writer, Settler(self.traits, declared), result, {})
         except (_Raised, ShardsetError) as error:
             return error
         return None
@@ -149,8 +155,9 @@ def _explained(error: Exception, function: UserFunction, records: Records) -> st
     if isinstance(error, ShardsetError):
         return error.problem
     cause = error.__cause__
-    keys = f" The batch has the keys {some_of(list(records), 20)}." * isinstance(cause, KeyError)
-    return f"{function.name} raised {type(cause).__name__}: {str(cause).rstrip('.')}.{keys}"
+    raised = f"{function.name} raised {type(cause).__name__}: {str(cause).rstrip('.')}."
+    keys = f" The batch has the keys {some_of(list(records), 20)}; for one that only some records have, use `get`."
+    return raised + keys if isinstance(cause, KeyError) else raised
 
 
 def _preview(records: Records, place: int) -> str:

@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ import msgspec
 
 from ...format import ShardsetError, Store, UsageError, Writer
 from ...format.commit.staging import require_folder
-from ...format.errors import StrPath, os_errors, require_bool
+from ...format.errors import Names, StrPath, os_errors, require_bool
 from ...format.system import sync_file, sync_folder
 from ..containers.stored import bytes_of, narrowed, runs_of
 from ..extras import extra
@@ -37,7 +37,7 @@ def export(
     path: StrPath | Store,
     dest: StrPath,
     *,
-    fields: Iterable[str] | None = None,
+    fields: Names | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from ..commit.history import RECORD, first_lacking, with_other_fields
+from ..commit.history import check_record_stays, first_lacking, with_other_fields
 from ..commit.linking import link_field, link_values
 from ..commit.revision import Revision
 from ..commit.unknown_keys import Homes
-from ..errors import ShardsetError, StrPath, UsageError, os_errors
+from ..errors import Names, ShardsetError, StrPath, UsageError, listed, os_errors
 from ..read.field import Field
 from ..read.store import Store
 from ..spec.manifest import MAX_FIELDS, FieldEntry
@@ -22,7 +22,7 @@ from ..write.values import encode_json, plain_metadata
 def edit(
     path: StrPath,
     *,
-    fields: Iterable[str] | None = None,
+    fields: Names | None = None,
     rename: Mapping[str, str] | None = None,
     metadata: Mapping[str, Any] | None = None,
 ) -> None:
@@ -40,7 +40,7 @@ def edit(
 def add_fields_of(revision: Revision, other: Store, *, start: int = 0, replace: bool = False) -> None:
     """Commit the fields of `other`, whose items are those of the revised dataset from `start` on.
 
-    A field that the dataset has already is an error, unless it is to be replaced or those items all lack it.
+    A field that the dataset has already is continued where it ends, unless it is to be replaced for all items.
     """
     store = revision.store
     if start < 0 or start + len(other) != len(store):
@@ -48,11 +48,11 @@ def add_fields_of(revision: Revision, other: Store, *, start: int = 0, replace: 
     entries = {name: field.entry for name, field in store.fields.items()}
     homes = {name: (store, name) for name in entries}
     with os_errors(store.path, "change the dataset"):
-        for name, field in other.fields.items():
-            if name in entries and not (replace and start == 0) and first_lacking(store.fields[name]) > start:
-                raise UsageError(f"has the field {name!r} already. Choose another name, or replace it.", store.path)
-            entries[name] = _completed(revision, field, start) if start else link_field(revision, name, field)
-            homes[name] = homes[name] if start and name in homes else (other, name)
+        for name, new in other.fields.items():
+            old = None if replace and not start else store.fields.get(name)
+            seam = max(start, first_lacking(old) if old else 0)
+            entries[name] = _continued(revision, old, new, seam) if seam else link_field(revision, name, new)
+            homes[name] = store if old and seam else other, name
     _commit(revision, list(entries.values()), homes, [other], {})
 
 
@@ -68,9 +68,9 @@ def check_names(names: Iterable[str], path: StrPath) -> None:
         raise ShardsetError(f"would have {len(counts):,} fields; the limit is {MAX_FIELDS:,}.", path)
 
 
-def _new_names(store: Store, fields: Iterable[str] | None, rename: Mapping[str, str]) -> dict[str, str]:
-    kept = [fields] if isinstance(fields, str) else list(store.fields if fields is None else fields)
-    for name in (*kept, *rename):
+def _new_names(store: Store, fields: Names | None, rename: Mapping[str, str]) -> dict[str, str]:
+    kept = {store.field(name).name for name in (store.fields if fields is None else listed(fields))}
+    for name in rename:
         if store.field(name).name not in kept:
             raise UsageError(f"{name!r} is renamed, but is not among the fields to keep.", store.path)
     if store.fields and not kept:
@@ -80,24 +80,28 @@ def _new_names(store: Store, fields: Iterable[str] | None, rename: Mapping[str, 
     return names
 
 
-def _completed(revision: Revision, rest: Field, start: int) -> FieldEntry:
-    """The field of that name as the dataset has it up to `start`, and then `rest`."""
-    old = revision.store.fields.get(rest.name)
-    values = (*(old.entry.values if old else ()), *link_values(revision, rest.name, [rest]))
-    return index.settle(revision, stacked(rest.name, [Stretch.of(old, start), Stretch.of(rest, rest.items)], values))
+def _continued(revision: Revision, old: Field | None, new: Field, seam: int) -> FieldEntry:
+    """`old` up to the item `seam`, and then the last items of `new`, which must lack the field before those."""
+    count = len(revision.store) - seam
+    skipped = new.items - count
+    if skipped and (new.presence is None or new.presence.read(0, skipped).any()):
+        raise UsageError(f"has the field {new.name!r} already. Choose another name, or replace it.", revision.root)
+    values = (*(old.entry.values if old else ()), *link_values(revision, new.name, [new]))
+    return index.settle(revision, stacked(new.name, [Stretch.of(old, seam), Stretch.of(new, count, skipped)], values))
 
 
 def _commit(
     revision: Revision, entries: list[FieldEntry], homes: Homes, sources: list[Store], changes: Mapping[str, Any]
 ) -> None:
-    old = revision.store.manifest
-    check_names(homes, revision.root)
-    if RECORD in old.metadata and changes.get(RECORD, old.metadata[RECORD]) != old.metadata[RECORD]:
-        raise UsageError(f"its metadata {RECORD!r} is the record that `verify` needs, so it stays.", revision.root)
-    changes = plain_metadata(changes)
-    metadata = {key: value for key, value in (old.metadata | changes).items() if changes.get(key, True) is not None}
-    joined = tuple(key for key in old.joined_metadata if key not in changes)
-    manifest = msgspec.structs.replace(old, fields=tuple(entries), metadata=metadata, joined_metadata=joined)
-    revision.revise(
-        msgspec.structs.replace(manifest, converted=with_other_fields(revision.store, homes)), sources, homes
+    old, changes = revision.store.manifest, plain_metadata(changes)
+    removed = {key for key, value in changes.items() if value is None}
+    manifest = msgspec.structs.replace(
+        old,
+        fields=tuple(entries),
+        metadata={key: value for key, value in (old.metadata | changes).items() if key not in removed},
+        joined_metadata=tuple(key for key in old.joined_metadata if key not in changes),
+        converted=with_other_fields(revision.store, homes),
     )
+    check_names(homes, revision.root)
+    check_record_stays(revision.store, manifest.metadata)
+    revision.revise(manifest, sources, homes)

@@ -41,18 +41,24 @@ def join(
             check_same_count(base, store)
             if check_parts:
                 check_same_parts(base, store)
-        homes, (metadata, joined) = _homes(stores, dest), joined_metadata(listed)
-        manifest = msgspec.structs.replace(
-            base.manifest,
-            fields=tuple(link_field(stage, name, store.fields[old]) for name, (store, old) in homes.items()),
-            attachments=tuple(link_attachments(stage, stores).values()),
-            metadata=metadata,
-            joined_metadata=joined,
-            history=(),
-            converted=with_other_fields(base, homes),
-        )
-        manifest = msgspec.structs.replace(manifest, page_sums=sums_for(stage, manifest.shards(), listed))
-        stage.commit(manifest, with_own_keys(manifest, homes, base))
+        _commit(stage, stores, base)
+
+
+def _commit(stage: Stage, stores: Mapping[str | int, Store], base: Store) -> None:
+    """The items and parts are those of `base`."""
+    listed, homes = list(stores.values()), _homes(stores, stage.root)
+    metadata, joined = joined_metadata(listed)
+    manifest = msgspec.structs.replace(
+        base.manifest,
+        fields=tuple(link_field(stage, name, store.fields[old]) for name, (store, old) in homes.items()),
+        attachments=tuple(link_attachments(stage, stores).values()),
+        metadata=metadata,
+        joined_metadata=joined,
+        history=(),
+        converted=with_other_fields(base, homes),
+    )
+    manifest = msgspec.structs.replace(manifest, page_sums=sums_for(stage, manifest.shards(), listed))
+    stage.commit(manifest, with_own_keys(manifest, homes, base))
 
 
 def _keyed(sources: Any) -> dict[str | int, StrPath | Store]:

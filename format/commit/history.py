@@ -1,7 +1,11 @@
 """What a dataset remembers of its changes in place: for saved states, and for `verify`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from msgspec.structs import replace
 
+from ..errors import UsageError
 from ..read.field import SCAN_ITEMS, Field
 from ..read.store import Store
 from ..spec.manifest import Converted, Manifest, Milestone
@@ -26,9 +30,8 @@ def history_after(store: Store, manifest: Manifest, homes: Homes) -> tuple[Miles
 def with_other_fields(store: Store, homes: Homes) -> Converted | None:
     """What is the conversion's in a dataset whose fields become those of `homes`."""
     old, names = _converted(store), {was: name for name, (home, was) in homes.items() if home is store}
-    if RECORD not in store.metadata or (
-        len(homes) == len(store.fields) and all(names.get(n) == n for n in store.fields)
-    ):
+    is_unchanged = len(homes) == len(store.fields) and all(names.get(name) == name for name in store.fields)
+    if RECORD not in store.metadata or is_unchanged:
         return store.manifest.converted
     return replace(old, fields={first: names.get(name or "") for first, name in old.fields.items()})
 
@@ -39,6 +42,11 @@ def with_other_items(store: Store, manifest: Manifest) -> Converted | None:
     if RECORD not in store.metadata or manifest == store.manifest:
         return store.manifest.converted
     return Converted(old.fields, _with_run(old.other_items, *items), _with_run(old.other_parts, *parts))
+
+
+def check_record_stays(store: Store, metadata: Mapping[str, Any]) -> None:
+    if RECORD in store.metadata and metadata.get(RECORD) != store.metadata[RECORD]:
+        raise UsageError(f"its metadata {RECORD!r} is the record that `verify` needs, so it stays.", store.path)
 
 
 def first_lacking(field: Field) -> int:
@@ -66,7 +74,7 @@ def _heirs(store: Store, manifest: Manifest, homes: Homes) -> dict[str, tuple[st
     """For each field that stays: its new name, and how many of its first items are as they were."""
     heirs = {}
     for entry in manifest.fields:
-        home, was = homes[entry.name]
+        home, was = homes.get(entry.name, (None, ""))  # a field that was only declared comes from nowhere
         if home is store:
             is_same = replace(entry, name=was) == store.fields[was].entry
             heirs[was] = entry.name, len(store) if is_same else first_lacking(store.fields[was])

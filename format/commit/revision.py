@@ -30,11 +30,9 @@ class Revision(Stage):
         """
         homes = {name: (self.store, name) for name in self.store.fields} if homes is None else homes
         with os_errors(self.root, "change the dataset"):
+            old_text = (self.root / MANIFEST).read_bytes()
             # Carrying unknown keys takes many times as long as showing that there are none.
-            old_text, is_own = (
-                (self.root / MANIFEST).read_bytes(),
-                all(home is self.store for home, _ in homes.values()),
-            )
+            is_own = all(home is self.store for home, _ in homes.values())
             is_plain = is_own and old_text == encode_manifest(self.store.manifest, self.root)
             if not is_plain:
                 require_current([self.store], self.root)

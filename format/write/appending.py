@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ..commit.history import with_other_items
+from ..commit.history import check_record_stays, with_other_items
 from ..commit.revision import Revision
 from ..errors import UsageError, require_bool
 from ..read.field import Field
@@ -40,6 +40,7 @@ def check_attachment(store: Store, new: Attachment) -> None:
 
 def append(revision: Revision, addition: Addition) -> None:
     """Commit items that come from no conversion."""
+    check_record_stays(revision.store, addition.metadata)
     manifest = grown(revision, addition)
     revision.revise(msgspec.structs.replace(manifest, converted=with_other_items(revision.store, manifest)))
 

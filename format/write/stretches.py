@@ -1,5 +1,6 @@
 """Puts runs of items end to end within one field: finds the type that holds them all, and drafts their index."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -28,12 +29,13 @@ class Stretch(NamedTuple):
     root: Path | None = None
 
     @classmethod
-    def of(cls, field: Field | None, items: int) -> "Stretch":
-        """The first items of a stored field, after which it has no values."""
+    def of(cls, field: Field | None, items: int, start: int = 0) -> "Stretch":
+        """So many items of a stored field, from `start` on. It has no values before or after them."""
         if field is None:
             return cls(items)
-        used = field.max_length > 0 or _any_present(_records(field, items))
-        return cls(items, type_of(field), field.shape, lambda: _records(field, items), used, field.root)
+        records = functools.partial(_records, field, start, start + items)
+        used = field.max_length > 0 or _any_present(records())
+        return cls(items, type_of(field), field.shape, records, used, field.root)
 
     @classmethod
     def drafted(cls, draft: Draft | None, items: int) -> "Stretch":
@@ -75,10 +77,10 @@ def _any_present(chunks: Iterable[Ints]) -> bool:
     return any(distinct(records)[:, 0].any() for records in chunks)
 
 
-def _records(field: Field, stop: int) -> Iterator[Ints]:
+def _records(field: Field, start: int, stop: int) -> Iterator[Ints]:
     if field.offsets is field.shapes is field.presence is None:
-        yield repeated([1, *(field.max_length if size is None else size for size in field.shape)], stop)
+        yield repeated([1, *(field.max_length if size is None else size for size in field.shape)], stop - start)
         return
-    for items, lengths in field.scan(0, stop):
+    for items, lengths in field.scan(start, stop):
         present = field.present(items, lengths, take_run)
         yield np.column_stack([present, field.dims(items, lengths, present, take_run)])

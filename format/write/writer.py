@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from ..commit.history import check_record_stays
 from ..commit.revision import Revision
 from ..commit.staging import Stage
 from ..dtypes import DTYPES, Array, DType, Ints, as_dtype, cast
@@ -184,6 +185,7 @@ class Writer:
         """The old fields' types hold from the start, so that a value that clashes is refused when it is added."""
         self._first = self._items = len(store)
         self.metadata = plain_metadata(store.metadata) | self.metadata
+        check_record_stays(store, self.metadata)
         for name, field in store.fields.items():
             if Stretch.of(field, len(store)).used:
                 self._retype(name, type_of(field))

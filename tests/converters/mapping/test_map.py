@@ -1,5 +1,7 @@
+import copy
 import gzip
 import json
+import operator
 import subprocess
 import sys
 import threading
@@ -87,6 +89,31 @@ def test_records_can_be_read_either_way_and_options_apply_to_the_result(old, new
 
     store = mapped(old, new, function, fields=["copy", "n"], rename={"n": "m"}, cast={"n": "int8"})
     assert_items(store, [{"copy/lang": "en", "copy/score/a": 1, "m": np.int8(1)}, {"m": np.int8(2)}])
+
+
+NESTED = [{"meta": {"lang": "en"}}, {"meta": None}, {"meta": {}}, {"meta": {"lang": "fr"}}]
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+@pytest.mark.parametrize("read", [operator.getitem, lambda b, key: b.get(key), lambda b, key: key in b and b.pop(key)])
+def test_dicts_are_whole_whatever_other_records_hold_there(old, new, count, read):
+    write_lines(old / "a.jsonl", NESTED[:count])
+    store = mapped(old, new, lambda batch: {"seen": list(map(json.dumps, read(batch, "meta")))})
+    assert [json.loads(item["seen"]) for item in store] == [record["meta"] for record in NESTED[:count]]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda batch: {**batch},
+        lambda batch: {key: batch[key][:4] for key in batch},
+        lambda batch: {"meta": batch["meta"]},
+        lambda batch: operator.setitem(batch, "meta", copy.deepcopy(batch["meta"])) or batch,
+    ],
+)
+def test_dicts_that_come_back_are_stored_as_without_a_function(old, new, tmp_path, function):
+    write_lines(old / "a.jsonl", NESTED)
+    assert_same(list(mapped(old, new, function)), list(mapped(old, tmp_path / "plain", None)))
 
 
 def test_a_stream_reaches_the_function_whole_and_may_be_changed(old, new):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from support.conversions import assert_items, snapshot
-from support.datasets import write
+from support.datasets import assert_same, write
 
 from shardset.converters import add_fields
 from shardset.format import ShardsetError, Store, UsageError, Writer, merge, validate
@@ -73,6 +73,42 @@ def test_replacing_and_filling_are_asked_for(new, store, tmp_path):
     assert [add_fields(new, sums, ["x"], fill="y", **SMALL).items for _ in range(2)] == [7, 0]
     add_fields(new, lambda batch: {"x": [x * 2 for x in batch["x"]]}, ["x"], replace="x", **SMALL)
     assert_items(Store(new), [item | {"x": item["x"] * 2, "y": item["x"].sum(1)} for item in ITEMS + ITEMS[:7]])
+
+
+@pytest.mark.parametrize(
+    ("result", "replace"), [({"name": [None]}, "name"), ({"name": [None]}, True), ({"other": [1]}, "name")]
+)
+def test_a_field_to_replace_never_keeps_its_old_values(new, result, replace):
+    store = write(new, ITEMS[:1])
+    with pytest.raises(UsageError, match="no value to replace name with"):
+        add_fields(new, lambda batch: result, replace=replace, workers=0)
+    assert Store(new).manifest == store.manifest
+
+
+def test_each_field_is_filled_from_where_it_ends(new):
+    def function(batch):
+        return {"a": batch["n"], "b": [np.arange(n) for n in batch["n"]], "c": batch["n"], "full": batch["n"]}
+
+    old = [{"a": -1, "b": [-1]}, {"b": [-1, -1]}, {}, {}]
+    write(new, [{"n": n, "full": -1} | item for n, item in enumerate(old)])
+    add_fields(new, function, "n", fill=["a", "b", "c", "full"], workers=0)
+    assert {name: [item[name].tolist() for item in Store(new)] for name in ("a", "b", "c", "full")} == {
+        "a": [-1, 1, 2, 3],
+        "b": [[-1], [-1, -1], [0, 1], [0, 1, 2]],
+        "c": [0, 1, 2, 3],
+        "full": [-1] * 4,
+    }
+    assert not validate(new)
+
+
+def test_new_values_take_the_kind_that_their_field_has(new):
+    write(new, [{"n": 0, "f": 0.5, "j": ["a"], "d": {"k": 1}}, {"n": 1}])
+    with pytest.raises(ShardsetError, match="new: field 'f': found float32"):
+        add_fields(new, lambda batch: {"f": [np.float32(1)]}, "n", fill="f", workers=0)
+    add_fields(new, lambda batch: {"f": [2], "j": [[1]], "d": [{"k": 2}]}, "n", fill=["f", "j", "d"], workers=0)
+    assert_same(Store(new)[1], {"n": np.array(1), "f": np.array(2.0), "j": [1], "d": {"k": 2}})
+    add_fields(new, lambda batch: {"d": [{"k": 3}] * 2}, "n", replace="d", workers=0)
+    assert Store(new)[0]["d"] == {"k": 3} and "d/k" not in Store(new).fields
 
 
 @pytest.mark.parametrize(("weight", "resumes"), [(2.0, True), (3.0, False)])

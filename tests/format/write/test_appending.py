@@ -103,6 +103,20 @@ def test_appending_nothing_or_failing_changes_nothing(tmp_path):
     assert files_of(tmp_path) == before
 
 
+def test_a_field_may_be_declared_on_a_day_without_items(tmp_path):
+    write(tmp_path, [{"x": 1}])
+    assert write(tmp_path, [], append=True, fields={"y": "int8"}).fields["y"].describe() == "int8[*]"
+    assert not validate(tmp_path)
+
+
+def test_the_record_of_a_conversion_stays(tmp_path):
+    write(tmp_path, [{"x": 1}], metadata={"conversion": {}})
+    with pytest.raises(UsageError, match="`verify` needs"):
+        Writer(tmp_path, append=True, metadata={"conversion": "mine"})
+    with pytest.raises(UsageError, match="`verify` needs"), Writer(tmp_path, append=True) as writer:
+        writer.metadata.clear()
+
+
 @pytest.mark.parametrize("path", [FROZEN / "v1", FROZEN / "0.1.0/datasets/merged"], ids=["any writer", "release"])
 def test_an_old_dataset_grows(tmp_path, path):
     shutil.copytree(path, tmp_path / "set")
