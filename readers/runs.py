@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..format.dtypes import Ints
-from .jit import compiled
+from ..format.jit import compiled
 from .ragged import Sizes, as_array, spread
 
 _FEW = 256  # runs, which a plain search is as quick for

@@ -12,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 FORBIDDEN = {
-    "format": {"torch", "numba", "shardset.converters", "shardset.readers", "shardset.cli"},
+    "format": {"torch", "shardset.converters", "shardset.readers", "shardset.cli"},
     "converters": {"torch", "numba", "shardset.readers", "shardset.cli"},
     "readers": {"shardset.converters", "shardset.cli"},
     "cli": {"torch", "numba"},
@@ -27,7 +27,7 @@ LAYERS = {
         "read",
         "remote",
         "spec",
-        "system",
+        "jit system",
         "dtypes",
         "errors",
         "urls",
@@ -53,7 +53,7 @@ LAYERS = {
         "batch",
         "gather sampling",
         "runs",
-        "jit options ragged threads",
+        "options ragged threads",
     ],
 }
 
@@ -75,6 +75,12 @@ def test_layers(package):
     assert [
         (file, name) for file, name in found for bad in FORBIDDEN[package] if f"{name}.".startswith(f"{bad}.")
     ] == []
+
+
+def test_only_one_file_of_format_imports_numba():
+    """And `test_importing_stays_light` shows that the others don't import that one."""
+    users = {path.name for path in (ROOT / "format").rglob("*.py") for name in imports(path) if "numba" in name}
+    assert users == {"jit.py"}
 
 
 @pytest.mark.parametrize("package", LAYERS)

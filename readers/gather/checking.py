@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...format.jit import address_in, call_c, pointer, subroutine
 from ...format.read.column import ENTRY, FIRST, MARKS, PATH, PENDING, PLACE, START, SUMS, SUMS_PATH, WIDTH
 from ...format.spec.pages import PAGE, PAGE_BITS, SUM_BYTES
-from ..jit import address_in, call_c, pointer, subroutine
 from .copying import copy_elements
 from .files import (
     BAD_ELEMENT,

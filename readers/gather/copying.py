@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ..jit import Codegen, copy_bytes, emit_prefetch, operation, prefetch, subroutine, zero_bytes
+from ...format.jit import Codegen, copy_bytes, emit_prefetch, operation, prefetch, subroutine, zero_bytes
 
 # A piece is four integers: its target, its source, the source's width (negative if signed), and its element count.
 # With one of these two for a width, the source is a value instead of an address.

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ...format.jit import call_c, pointer, subroutine, zero_bytes
 from ...format.read.column import ENTRY
 from ...format.spec.pages import PAGE, PAGE_BITS, SUM_BYTES
-from ..jit import call_c, pointer, subroutine, zero_bytes
 from .copying import copy_elements
 
 _OPEN, _PREAD, _CLOSE, _MADVISE, _FADVISE, CRC32, _OPEN_FLAGS, _WILLNEED, _SYSTEM_PAGE = range(9)  # system.file_calls

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ...format.dtypes import Ints
+from ...format.jit import compiled, fence, pointer, subroutine
 from ...format.read.column import ENTRY, FIRST, PATH, PLACE, WIDTH
-from ..jit import compiled, fence, pointer, subroutine
 from .checking import DAMAGED, advise_sums, fetch, is_unchecked
 from .copying import COUNT_UP, PIECE, REPEAT, copy_pieces
 from .files import (

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...format.dtypes import DType, Ints
-from ..jit import compiled
+from ...format.jit import compiled
 from ..ragged import Sizes, expand
 from ..sampling.shuffle import derive, permute
 from ..selection import Selection

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from ...format.dtypes import Array, Ints
+from ...format.jit import compiled
 from ..batch.keys import IGNORED_LABEL
-from ..jit import compiled
 
 # The hidden keys. Where an item lacks one, it is padded with NO_LABEL, or as a mask with 1.
 GIVEN_LABELS, LEARNED, REAL = "(stored labels)", "(loss mask)", "(attention mask)"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...format.dtypes import Array, Ints
-from ..jit import compiled
+from ...format.jit import compiled
 from ..ragged import expand
 from .epoch import BATCHES, JITTER, Epoch
 from .orders import Order

@@ -8,7 +8,7 @@ that what rounding takes from a sample in one epoch, a later one gives back.
 import numpy as np
 
 from ...format.dtypes import Array, Ints
-from ..jit import compiled, subroutine
+from ...format.jit import compiled, subroutine
 from ..runs import Runs
 from .epoch import QUOTAS, Epoch
 from .shuffle import hash_step, hashed

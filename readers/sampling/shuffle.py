@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...format.dtypes import Ints
-from ..jit import compiled, subroutine
+from ...format.jit import compiled, subroutine
 
 Hashes = NDArray[np.uint64]
 

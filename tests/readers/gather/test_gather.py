@@ -211,5 +211,5 @@ def test_advice_follows_the_disk(tmp_path, monkeypatch):
 
 def test_compiling_needs_no_writable_folder(tmp_path):
     """A function without a source file has nowhere to be cached, like one in a read-only install."""
-    script = "from shardset.readers.jit import compiled; print(compiled(lambda x: x + 1)(1))"
+    script = "from shardset.format.jit import compiled; print(compiled(lambda x: x + 1)(1))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"2"

@@ -10,13 +10,13 @@ FILES = {
     "numbers_used.py": "FACTOR = 2",
     "inner.py": """if True:
         from numbers_used import FACTOR
-        from shardset.readers.jit import subroutine
+        from shardset.format.jit import subroutine
         @subroutine
         def scaled(x): return x * FACTOR + 0
     """,
     "outer.py": """if True:
         from inner import scaled
-        from shardset.readers.jit import compiled
+        from shardset.format.jit import compiled
         @compiled
         def outer(x): return scaled(x)
         print(outer(10), "cached" if outer.stats.cache_hits else "compiled")

@@ -21,7 +21,7 @@ from numba.extending import intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 Codegen = tuple[Any, Callable[..., Any]]
 _BYTES, _INT, _LONG = ir.IntType(8).as_pointer(), ir.IntType(32), ir.IntType(64)
-_sources: dict[str, str] = {}  # a digest of each file that has compiled code
+_sources: dict[str, tuple[str, str]] = {}  # the package and a digest of each file that has compiled code
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -42,8 +42,13 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(*arguments)
 
     def _index_key(self, *arguments: Any) -> Any:
-        """numba notices edits only in a function's own file, not in what it calls or the numbers that it imports."""
-        return super()._index_key(*arguments), tuple(sorted(_sources.values()))
+        """numba notices edits only in a function's own file, not in what it calls or the numbers that it imports.
+
+        Other packages are left out, or each combination of imports would be compiled for.
+        """
+        packages = _package_of(self._py_func), _package_of(compiled)
+        digests = sorted(digest for package, digest in _sources.values() if package in packages)
+        return super()._index_key(*arguments), tuple(digests)
 
 
 class _Unoptimized(JITCodeLibrary):  # type: ignore[misc]
@@ -105,8 +110,14 @@ def _noted(function: Function) -> Function:
     path = function.__code__.co_filename
     if path not in _sources:
         numbers = [value for value in function.__globals__.values() if isinstance(value, int | float | np.number)]
-        _sources[path] = hashlib.sha256(repr((linecache.getlines(path), numbers)).encode()).hexdigest()
+        digest = hashlib.sha256(repr((linecache.getlines(path), numbers)).encode()).hexdigest()
+        _sources[path] = _package_of(function), digest
     return function
+
+
+def _package_of(function: Callable[..., Any]) -> str:
+    """Such as "readers"."""
+    return "".join(function.__module__.split(".")[1:2])
 
 
 @operation
