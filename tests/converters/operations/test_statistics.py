@@ -14,15 +14,13 @@ from shardset.format.dtypes import DTYPES
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch, tmp_path):
-    """So that a little data takes several tasks, runs and blocks."""
+    """So that a little data takes several tasks and runs."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(statistics, "LEAST_TASK_BYTES", 3000)
     monkeypatch.setattr(statistics, "RUN_BYTES", 1000)
-    monkeypatch.setattr(moments, "BLOCK", 32)
-    monkeypatch.setattr(moments, "LANES", 8)
 
 
-def assert_like_numpy(found, table, tolerance=1e-11):
+def assert_like_numpy(found, table, tolerance=1e-11, least=1e-13):
     """`table` has the channels as its last axes."""
     finite = np.where(np.isfinite(table), table, np.nan)
     wanted = {"count": np.isfinite(table).sum(0), "nans": np.isnan(table).sum(0), "infinities": np.isinf(table).sum(0)}
@@ -31,7 +29,7 @@ def assert_like_numpy(found, table, tolerance=1e-11):
         wanted |= {name: getattr(np, f"nan{name}")(finite, 0) for name in ("mean", "std", "min", "max")}
     for name, array in found.arrays().items():
         assert array.shape == table.shape[1:]
-        np.testing.assert_allclose(array, wanted[name], tolerance, 1e-13, err_msg=name)
+        np.testing.assert_allclose(array, wanted[name], tolerance, least, err_msg=name)
 
 
 @pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES.values() if dtype.kind != "c"], ids=str)
@@ -83,6 +81,20 @@ def test_a_large_mean_costs_no_precision_and_workers_change_no_bit(new):
     assert_like_numpy(found, table, 1e-8)
     assert (found.std[2], found.mean[2]) == (0, 0.1)
     np.testing.assert_equal(found.arrays(), stats(new, "x", workers=0).arrays())
+
+
+@pytest.mark.parametrize("columns", [1, 80, 129, 1024, 1100])
+def test_rows_that_fill_several_tiles_and_end_inside_one(columns):
+    table = np.random.default_rng(columns).normal(5, 1, (30_011 // columns, columns))
+    table.flat[::97], table.flat[1::101] = np.nan, -np.inf
+    assert_like_numpy(statistics._as_stats(moments.moments_of(table), ()), table)
+
+
+@pytest.mark.parametrize("dtype", [d for d in DTYPES.values() if "float" in d.name and d.itemsize < 4], ids=str)
+def test_every_value_of_a_short_float(dtype):
+    row = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)[None]
+    with np.errstate(invalid="ignore"):
+        assert_like_numpy(statistics._as_stats(moments.moments_of(row), ()), row.astype(np.float64), 0, 0)
 
 
 def test_no_values_at_all(new):
