@@ -1,5 +1,7 @@
 """Interrupts a job on a dataset before each of its changes to the disk in turn, and checks what is left and the rerun.
 
+Loaders read the dataset all the while.
+
 python interrupt_operations.py FOLDER JOB FAULT STRIDE
 """
 
@@ -9,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 from interrupt_everywhere import BROKEN, INTERRUPTED, UNTOUCHED, contents, in_child
+from support.bystander import loading
 from support.conversions import snapshot
 
 from shardset.converters import add_fields, convert, export
 from shardset.converters.operations import exporting
-from shardset.format import ShardsetError, Writer
+from shardset.format import ShardsetError, Store, Writer
 
 OPTIONS = {"task_size": 200, "workers": 0}
 JOBS = {
@@ -29,32 +32,44 @@ def visible(root):
     return contents(root / "data"), contents(root / "new"), file.exists() and file.read_bytes()
 
 
-def main(root, job, fault, stride):
-    def start_again():
-        shutil.rmtree(root, ignore_errors=True)
-        with Writer(root / "data") as writer:
-            writer.extend({"x": np.arange(45)}, lengths={"x": np.arange(10)})
+def start_again(root):
+    shutil.rmtree(root, ignore_errors=True)
+    with Writer(root / "data") as writer:
+        writer.extend({"x": np.arange(45)}, lengths={"x": np.arange(10)})
 
+
+def values(root):
+    return [item["x"].tolist() for item in Store(root / "data")]
+
+
+def finish(root, job, after):
+    # A job that has forgotten its work has ended. To replace a field once more would then be a new job.
+    if job is JOBS["replace"] and visible(root) == after and not any(root.glob("*/.shardset-convert/claim-*")):
+        return False
+    try:
+        job(root)
+    except ShardsetError as error:
+        assert "already" in str(error)
+    return True
+
+
+def main(root, job, fault, stride):
     exporting.GROUP_BYTES = 250
-    start_again()
-    before, interruptions = visible(root), 0
+    start_again(root)
+    before, old_values, interruptions = visible(root), values(root), 0
     job(root)
     after, expected = visible(root), snapshot(root)
-    for step in range(0, 10_000, stride):
-        start_again()
-        outcome = in_child(lambda: job(root), fault, step)
-        assert outcome != BROKEN and visible(root) in (before, after), step
-        if outcome == UNTOUCHED:
-            return interruptions
-        interruptions += outcome == INTERRUPTED
-        # A job that has forgotten its work has ended. To replace a field once more would then be a new job.
-        if job is JOBS["replace"] and visible(root) == after and not any(root.glob("*/.shardset-convert/claim-*")):
-            continue
-        try:
-            job(root)
-        except ShardsetError as error:
-            assert "already" in str(error), step
-        assert snapshot(root) == expected, (step, snapshot(root).keys() ^ expected.keys())
+    with loading(root / "data", [old_values, values(root)]) as loaders:
+        for step in range(0, 10_000, stride):
+            start_again(root)
+            with loaders():
+                outcome = in_child(lambda: job(root), fault, step)
+                assert outcome != BROKEN and visible(root) in (before, after), step
+                if outcome == UNTOUCHED:
+                    return interruptions
+                interruptions += outcome == INTERRUPTED
+                if finish(root, job, after):
+                    assert snapshot(root) == expected, (step, snapshot(root).keys() ^ expected.keys())
     raise AssertionError("The job never ends.")
 
 

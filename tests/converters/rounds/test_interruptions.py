@@ -1,6 +1,6 @@
 import subprocess
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -32,10 +32,11 @@ def test_loaders_run_through_commits(tmp_path):
             edit(tmp_path, fields="x")
 
     write(tmp_path, [{"x": np.ones((n, 1))} for n in (1, 2)])
-    (job := threading.Thread(target=change)).start()
-    while job.is_alive():
-        store = Store(tmp_path, io="pread")
-        assert sum(batch["x"].sum() for batch in Loader(Items(store, fields="x"), 2)) == 3 + (len(store) - 2) * (
-            len(store) - 1
-        )
-    assert len(Store(tmp_path)) == 13
+    with ThreadPoolExecutor(1) as pool:
+        job, readers = pool.submit(change), []
+        while not readers or not job.done():
+            readers.append(Items(Store(tmp_path, io="pread"), fields="x"))
+            for reader in (readers[0], readers[-1]):
+                ones = 3 + sum(2 * width for width in range(1, len(reader) - 1))
+                assert sum(batch["x"].sum() for batch in Loader(reader, 2)) == ones
+    assert job.result() is None and len(Store(tmp_path)) == 13
