@@ -1,7 +1,7 @@
-"""What appending costs: `python benchmarks/growth.py FOLDER [size] [number]`."""
+"""Times appending, and reading after many appends."""
 
-import shutil
-import sys
+import argparse
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -51,10 +51,15 @@ def by_number(folder: Path) -> None:
         row(f"{name}: s for a later one", *np.median(times[1:], axis=0))
 
 
+def main() -> None:
+    parser, parts = argparse.ArgumentParser(description=__doc__), {"size": by_size, "number": by_number}
+    parser.add_argument("parts", nargs="*", default=list(parts), help="size, number or both")
+    parser.add_argument("--folder", help="Where to make the temporary folder.")
+    options = parser.parse_args()
+    for part in options.parts:
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            parts[part](Path(folder))
+
+
 if __name__ == "__main__":
-    root = Path(sys.argv[1]) / "growth"
-    try:
-        for part in sys.argv[2:] or ("size", "number"):
-            {"size": by_size, "number": by_number}[part](root)
-    finally:
-        shutil.rmtree(root, ignore_errors=True)
+    main()

@@ -1,14 +1,15 @@
 """Times map, add_fields, stats and export, beside `datasets` with the same workers.
 
-    python benchmarks/transforming.py FOLDER [--megabytes N] [--workers N] [JOB ...]
-
-FOLDER keeps the inputs between runs. Each time is of a fresh process, once its imports and the tokenizer are loaded.
+Each time is of a fresh process, once its imports and the tokenizer are loaded. For stats those include numba and
+its compiled loop.
 """
 
 import argparse
 import json
+import os
 import shutil
 import sysconfig
+import tempfile
 import time
 from pathlib import Path
 
@@ -17,9 +18,11 @@ import numpy as np
 from measure import process
 
 from shardset.converters import add_fields, convert, export, stats
+from shardset.converters.operations.moments import moments_of
 from shardset.format import Store, Writer, merge
 
 STEP = 16 << 20
+MEGABYTES = {"tokenize": 50, "map": 250, "add_fields": 250, "stats": 1000, "export": 250}
 
 
 def write_text(path, size):
@@ -94,9 +97,10 @@ def theirs(job, source, out, workers):
 
 
 def timed(action):
-    start = time.perf_counter()
+    """The seconds on the clock, and those of the CPUs in this process and in the workers that have ended."""
+    start, used = time.perf_counter(), sum(os.times()[:4])
     action()
-    return time.perf_counter() - start
+    return time.perf_counter() - start, sum(os.times()[:4]) - used
 
 
 def read_all(path):
@@ -109,6 +113,7 @@ def read_all(path):
 
 def reading(job, source, out, workers):
     if job == "stats":
+        moments_of(np.array(Store(source).fields["x"].values.borrow(0, 1))[None])  # The first run ever compiles.
         return timed(lambda: stats(source, "x", workers=workers))
     return timed(lambda: export(source, out / "x.parquet", workers=workers) if job == "export" else read_all(source))
 
@@ -118,10 +123,10 @@ def run(contender, job, source, workers):
     out = source.with_name("out")
     shutil.rmtree(out, ignore_errors=True)
     with process() as fresh:
-        seconds = fresh.submit(contender, job, source, out, workers).result()
+        seconds, cpu = fresh.submit(contender, job, source, out, workers).result()
     written = sum(file.stat().st_size for file in out.rglob("*") if file.is_file() and file.stat().st_nlink == 1)
     shutil.rmtree(out, ignore_errors=True)
-    return f"{seconds:.2f} s" + f", {written / 1e6:,.1f} MB" * bool(written)
+    return f"{seconds:.2f} s ({cpu:.1f} of CPU)" + f", {written / 1e6:,.1f} MB" * bool(written)
 
 
 def measure(job, folder, megabytes, workers):
@@ -144,17 +149,20 @@ def measure(job, folder, megabytes, workers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("jobs", nargs="*", default=["tokenize", "map", "add_fields", "stats", "export"])
-    parser.add_argument("--megabytes", type=int, default=1000)
+    parser.add_argument("jobs", nargs="*", default=list(MEGABYTES))
+    parser.add_argument("--folder", type=Path, help="Keeps the inputs between runs. The default is a temporary one.")
+    parser.add_argument("--megabytes", type=int, help=f"The default is {MEGABYTES}.")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--only", help="One contender, such as ours; any other word only writes the inputs.")
     options = parser.parse_intermixed_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
-    for job in options.jobs:
-        for data, contenders in measure(job, options.folder.resolve(), options.megabytes, options.workers):
-            results = [f"{name} {run(*each)}" for name, each in contenders.items() if options.only in (None, name)]
-            print(f"{job:11} {data:9}", "; ".join(results), flush=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (options.folder or Path(temporary)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        for job in options.jobs:
+            megabytes = options.megabytes or MEGABYTES[job]
+            for data, contenders in measure(job, folder, megabytes, options.workers):
+                results = [f"{name} {run(*each)}" for name, each in contenders.items() if options.only in (None, name)]
+                print(f"{job:11} {megabytes:5,} MB of {data:9}", "; ".join(results), flush=True)
 
 
 if __name__ == "__main__":
