@@ -51,7 +51,7 @@ class MappedTask(ConversionTask):
             try:
                 self._add(writer, settler, self._result(call, records), seen)
             except (_Raised, ShardsetError) as error:
-                if isinstance(error, ShardsetError) and isinstance(error.__cause__, OSError):
+                if _is_no_fault_of_a_record(error):
                     raise
                 # The function may have changed the records, so they are read again.
                 self._blame(error, piece, first, next(itertools.islice(self._records(piece), number, None)))
@@ -93,8 +93,7 @@ class MappedTask(ConversionTask):
         where = f"records {start:,} to {start + len(places) - 1:,}" if len(places) > 1 else f"record {start:,}"
         shown = f" The record is {_preview(records, places.start)}." * (len(places) == 1)
         problem = f"{where} (counting from 0): {_explained(error, self.function, records)}{shown}"
-        kind = UsageError if isinstance(error, UsageError) else ShardsetError
-        raise kind(problem, piece.path, item=start, field=getattr(error, "field", None)) from error.__cause__
+        raise ShardsetError(problem, piece.path, item=start, field=getattr(error, "field", None)) from error.__cause__
 
     def _failure(self, records: Records) -> Exception | None:
         """What goes wrong if these records are all that there is."""
@@ -137,6 +136,11 @@ def _called(call: BatchFunction, records: Records) -> Any:
         return call(records)
     except ShardsetError as error:
         raise _Raised from error
+
+
+def _is_no_fault_of_a_record(error: Exception) -> bool:
+    """It is one of the options, or of the disk."""
+    return isinstance(error, UsageError) or (isinstance(error, ShardsetError) and isinstance(error.__cause__, OSError))
 
 
 def _narrowed(places: range, error: Exception, failure: Callable[[range], Exception | None]) -> tuple[range, Exception]:

@@ -5,11 +5,14 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from ...format import Part, ShardsetError, Store
+from ...format.spec.pages import digest
+from ...format.spec.rules import locate
 from ...format.write.shards import SHARD_SIZE
 from ...format.write.values import plain_metadata
 from ..checks.files import FilePart, compare_files
@@ -70,11 +73,11 @@ class Check:
 
 def holds_attachment(store: Store, name: str, path: Path) -> bool:
     """A later round may have named it from another folder, or found its name taken."""
-    stored = store.attachments
-    names = [name] if name in stored else []
-    alike = (other for other in stored if PurePosixPath(other).name == PurePosixPath(name).name)
-    with reading(path):
-        return any(filecmp.cmp(path, stored[each], shallow=False) for each in itertools.chain(names, alike))
+    with reading(path), FileIO(path) as file:
+        sha256, _ = digest(file)
+        same = (each for each in store.manifest.attachments if each.sha256 == sha256)
+        alike = (each for each in same if PurePosixPath(each.name).name == PurePosixPath(name).name)
+        return any(filecmp.cmp(path, locate(store.path, each.path), shallow=False) for each in alike)
 
 
 def _check_documents(each: Round) -> None:
