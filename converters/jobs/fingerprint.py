@@ -15,7 +15,7 @@ import site
 import sys
 import sysconfig
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ class Fingerprint(NamedTuple):
 def fingerprint(value: Any) -> Fingerprint:
     pickler = _Pickler()
     digest, folders = pickler.digest(value), {Path.cwd(), *pickler.folders}
-    files = {file for text in pickler.texts for folder in folders for file in _files_at(folder, text)}
+    files = {file for folder in folders for file in _files_named(folder, pickler.texts)}
     variables = sorted((name, os.environ[name]) for name in pickler.texts & os.environ.keys())
     return Fingerprint(digest + digest_of(variables), tuple(sorted(files)))
 
@@ -175,6 +175,17 @@ def is_installed(module: ModuleType) -> bool:
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
     return sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
+
+
+def _files_named(folder: Path, texts: Iterable[str]) -> Iterator[str]:
+    """A tokenizer holds 100,000 texts, so the file system is asked only about those that begin with a name in it."""
+    try:
+        starts = {name.casefold() for name in ("", ".", "..", *os.listdir(folder))}
+    except OSError:
+        starts = None
+    for text in texts:
+        if starts is None or text.partition("/")[0].casefold() in starts or _LIKE_A_PATH.fullmatch(text):
+            yield from _files_at(folder, text)
 
 
 def _files_at(folder: Path, text: str) -> list[str]:
