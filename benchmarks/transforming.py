@@ -22,7 +22,7 @@ from shardset.converters.operations.moments import moments_of
 from shardset.format import Store, Writer, merge
 
 STEP = 16 << 20
-MEGABYTES = {"tokenize": 50, "map": 250, "add_fields": 250, "stats": 1000, "export": 250}
+MEGABYTES = {"tokenize": 100, "map": 250, "add_fields": 250, "stats": 1000, "export": 250}
 
 
 def write_text(path, size):
