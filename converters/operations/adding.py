@@ -100,9 +100,8 @@ class Outputs:
         filled = {name: first_lacking(fields[name]) if name in fields else 0 for name in listed(fill or ())}
         if replace and filled:
             raise UsageError("replace is for all items and fill for the last ones, so give only one.", store.path)
-        free = {
-            name: fields[name].kind for name in (fields if replace is True else [*named, *filled]) if name in fields
-        }
+        allowed = fields if replace is True else [*named, *filled]
+        free = {name: fields[name].kind for name in allowed if name in fields}
         taken = {name: _advice(field) for name, field in fields.items() if name not in free}
         return cls(store.path, taken, free, named, filled)
 
@@ -144,18 +143,15 @@ class AddingTask(MappedTask):
     def chosen(self, columns: dict[str, Any], given: Records) -> Batch:
         _check_count(columns, given.size)
         # As in `datasets`, a function may put its results in the batch, and hand all of that back.
-        handed_back = {
-            name for name in self.outputs.taken.keys() & given.keys() if columns.get(name) is given.column(name)
-        }
-        new = {name: each for name, each in columns.items() if name not in handed_back}
+        taken = self.outputs.taken
+        new = {name: each for name, each in columns.items() if each is not given.column(name) or name not in taken}
         json = [name for name, kind in self.outputs.free.items() if kind == "json"]
         batch = as_fields(new or columns, {*given.leaves(), *self.options.as_json, *json})
         for name in batch.values:
             self.outputs.check(name)
         early = {name: [None] * given.size for name, start in self.outputs.filled.items() if start > self.part_start}
-        return Batch(
-            {**batch.values, **early}, {name: each for name, each in batch.lengths.items() if name not in early}
-        )
+        lengths = {name: each for name, each in batch.lengths.items() if name not in early}
+        return Batch({**batch.values, **early}, lengths)
 
 
 def _check_count(columns: Mapping[str, Any], count: int) -> None:
@@ -187,8 +183,8 @@ def _run(
 
 def _mark_of(function: UserFunction, *stores: Store) -> str:
     """Names the dataset as this function leaves it, so that a rerun after a late kill does not apply it twice."""
-    values = {name: [shard.sha256 for shard in f.values.shards] for each in stores for name, f in each.fields.items()}
-    return digest_of((function.fingerprint.digest, len(stores[0]), sorted(values.items())))[:32]
+    contents = {name: field.digest for each in stores for name, field in each.fields.items()}
+    return digest_of((function.fingerprint.digest, sorted(contents.items())))[:32]
 
 
 @contextmanager

@@ -3,9 +3,11 @@ import pytest
 import torch
 from support.conversions import assert_items, snapshot
 from support.datasets import assert_same, write
+from support.faults import failing_at
 
 from shardset.converters import add_fields
 from shardset.format import ShardsetError, Store, UsageError, Writer, merge, validate
+from shardset.format.commit.revision import Revision
 
 ITEMS = [{"x": np.full((n % 5, 2), n, "f4"), "name": f"item {n}"} for n in range(30)]
 SMALL = {"workers": 0, "batch_size": 4, "task_size": 400}
@@ -124,6 +126,18 @@ def test_results_are_reused_only_for_the_same_model(new, store, weight, resumes)
     add_fields(new, applying(weight), ["x"], progress=lambda done, _: seen.append(done), **SMALL)
     assert (seen[0] > 0) == resumes
     assert_items(Store(new), [item | {"y": item["x"].sum(1) * weight} for item in ITEMS])
+
+
+def test_a_fill_that_stopped_just_before_its_commit_is_not_taken_for_done(new, monkeypatch):
+    def fill():
+        add_fields(new, lambda batch: {"y": [7]}, "n", fill="y", workers=0)
+
+    write(new, [{"n": 0, "y": 7}, {"n": 1}])  # The new shard will be just like the old.
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Revision, "revise", failing_at(0, None, KeyboardInterrupt))
+        fill()
+    fill()
+    assert Store(new).rows("y").tolist() == [7, 7]
 
 
 def test_other_jobs_are_refused_meanwhile(new, store):
