@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..format import Store, UsageError
+from ..format.commit.revision import Revision
+from ..format.commit.staging import require_folder
 from ..format.errors import StrPath
 from ..format.spec.manifest import MANIFEST, is_dataset
 from ..format.write.appending import check_mode
-from ..format.write.revision import Revision
 from ..format.write.shards import SHARD_SIZE
-from ..format.write.staging import require_folder
 from .items.fellows import check_one_reading
 from .jobs.resuming import WorkFolder
 from .jobs.running import Progress
@@ -109,7 +109,7 @@ def convert(
 
     if function is None:
         pool = planning.suited_workers(pool, source, allotment.inventories)
-        _check_options(options, [each for inventory in allotment.inventories for each in inventory.inputs])
+        _check_options(options, [each for inventory in allotment.inventories for each in inventory.inputs], append)
     with ExitStack() as locks:
         targets = [target(inventory) for inventory in allotment.inventories]
         summaries = _run(dest, targets, pool, overwrite, dry_run, progress)
@@ -150,9 +150,9 @@ def _check_outside(dest: Path, roots: Sequence[Path]) -> None:
             raise UsageError(f"lies in the source {root}, which is never written to. Choose a place outside.", dest)
 
 
-def _check_options(options: Options, inputs: Sequence[planning.Input]) -> None:
+def _check_options(options: Options, inputs: Sequence[planning.Input], append: bool) -> None:
     """Whatever can be refused before the work starts."""
-    if all(each.piece.fields is not None for each in inputs):
+    if not append and all(each.piece.fields is not None for each in inputs):
         options.check_names(dict.fromkeys(name for each in inputs for name in each.piece.fields or ()))
     for each in inputs if options.split_after is not None else ():
         if not each.piece.stream:

@@ -14,9 +14,11 @@ from ..batch import Batch
 from ..items.settling import Settler
 from ..jobs.cutting import default_task_size
 from ..jobs.fingerprint import Fingerprint
+from ..kinds.datasets import Datasets
 from ..names import some_of
 from ..options import parents_of
 from ..source import Piece, Source
+from ..steps.checksums import with_checksum
 from ..steps.planning import Input, tasks_of
 from ..steps.tasks import ConversionTask, names_under
 from .function import BatchFunction, UserFunction
@@ -37,6 +39,11 @@ class MappedTask(ConversionTask):
 
     function: UserFunction
 
+    def write(self, path: Path) -> None:
+        """An append can't compare a file with what the function made of it, so its part gets a checksum."""
+        is_of_files = not isinstance(self.source, Datasets)
+        ConversionTask.write(replace(self, inputs=list(map(with_checksum, self.inputs))) if is_of_files else self, path)
+
     def feed(self, piece: Piece, writer: Writer, settler: Settler, seen: dict[str, None]) -> None:
         given, first, call = writer.metadata.setdefault("given", {}), 0, self.function.call
         for number, records in enumerate(self._records(piece)):
@@ -44,41 +51,41 @@ class MappedTask(ConversionTask):
             try:
                 self._add(writer, settler, self._result(call, records), seen)
             except (_Raised, ShardsetError) as error:
-                if isinstance(error, ShardsetError) and isinstance(error.__cause__, OSError):
+                if _is_no_fault_of_a_record(error):
                     raise
                 # The function may have changed the records, so they are read again.
                 self._blame(error, piece, first, next(itertools.islice(self._records(piece), number, None)))
             first += records.size
 
     def remarks(self, results: Sequence[Store]) -> list[str]:
-        given, seen = (names_under(key, results) for key in ("given", "seen"))
+        given, seen = names_under("given", results), set(names_under("seen", results))
         if given and not seen:
             raise UsageError(
                 f"The function {self.function.name} returned nothing for any batch. Have it return a dict."
             )
-        dropped = [name for name in given if name not in seen and not any(each in seen for each in parents_of(name))]
+        stored = seen | {parent for name in seen for parent in parents_of(name)}
+        dropped = [name for name in given if name not in stored and seen.isdisjoint(parents_of(name))]
         return [f"Not stored, since the function did not return them: {some_of(dropped)}."] if dropped else []
 
-    def chosen(self, columns: dict[str, Any], given: dict[str, list[Any]], count: int) -> Batch:
-        """What is stored of the `columns` that the function returned for `count` items."""
-        kept = {name: column if self.options.keeps_some_of(name) else None for name, column in columns.items()}
-        blank = [None] * max(map(len, columns.values()), default=0)
-        return as_fields(
-            {name: blank if each is None else each for name, each in kept.items()}, {*given, *self.options.as_json}
-        )
+    def chosen(self, columns: dict[str, Any], given: Records) -> Batch:
+        """What is stored of the `columns` that the function returned. One that is left out may hold anything."""
+        kept = {
+            name: each if self.options.keeps_some_of(name) else [None] * len(each) for name, each in columns.items()
+        }
+        return as_fields(kept, {*given.leaves(), *self.options.as_json})
 
     def _records(self, piece: Piece) -> Iterator[Records]:
         return records_of(self.source.read(piece), self.function.batch_size)
 
     def _result(self, call: BatchFunction, records: Records) -> Batch:
-        given = dict(records)
+        given = records.before_changes()
         try:
             columns = columns_of(_called(call, records))
         except ShardsetError:
             raise
         except Exception as error:  # A generator among the results runs only now.
             raise _Raised from error
-        return self.chosen(columns, given, records.size)
+        return self.chosen(columns, given)
 
     def _blame(self, error: Exception, piece: Piece, first: int, records: Records) -> None:
         places, error = _narrowed(range(records.size), error, lambda some: self._failure(records.cut(some)))
@@ -86,17 +93,15 @@ class MappedTask(ConversionTask):
         where = f"records {start:,} to {start + len(places) - 1:,}" if len(places) > 1 else f"record {start:,}"
         shown = f" The record is {_preview(records, places.start)}." * (len(places) == 1)
         problem = f"{where} (counting from 0): {_explained(error, self.function, records)}{shown}"
-        kind = UsageError if isinstance(error, UsageError) else ShardsetError
-        raise kind(problem, piece.path, item=start, field=getattr(error, "field", None)) from error.__cause__
+        raise ShardsetError(problem, piece.path, item=start, field=getattr(error, "field", None)) from error.__cause__
 
     def _failure(self, records: Records) -> Exception | None:
         """What goes wrong if these records are all that there is."""
         declared = self.options.declared()
         try:
             with tempfile.TemporaryDirectory() as folder, Writer(Path(folder), fields=declared) as writer:
-                self._add(
-                    writer, Settler(self.traits, declared), self._result(self.function.call, copy.deepcopy(records)), {}
-                )
+                result = self._result(self.function.call, copy.deepcopy(records))
+                self._add(writer, Settler(self.traits, declared), result, {})
         except (_Raised, ShardsetError) as error:
             return error
         return None
@@ -133,6 +138,11 @@ def _called(call: BatchFunction, records: Records) -> Any:
         raise _Raised from error
 
 
+def _is_no_fault_of_a_record(error: Exception) -> bool:
+    """It is one of the options, or of the disk."""
+    return isinstance(error, UsageError) or (isinstance(error, ShardsetError) and isinstance(error.__cause__, OSError))
+
+
 def _narrowed(places: range, error: Exception, failure: Callable[[range], Exception | None]) -> tuple[range, Exception]:
     """Halves a batch for as long as one half fails in the same way."""
     middle = len(places) // 2
@@ -149,8 +159,9 @@ def _explained(error: Exception, function: UserFunction, records: Records) -> st
     if isinstance(error, ShardsetError):
         return error.problem
     cause = error.__cause__
-    keys = f" The batch has the keys {some_of(list(records), 20)}." * isinstance(cause, KeyError)
-    return f"{function.name} raised {type(cause).__name__}: {str(cause).rstrip('.')}.{keys}"
+    raised = f"{function.name} raised {type(cause).__name__}: {str(cause).rstrip('.')}."
+    keys = f" The batch has the keys {some_of(list(records), 20)}; for one that only some records have, use `get`."
+    return raised + keys if isinstance(cause, KeyError) else raised
 
 
 def _preview(records: Records, place: int) -> str:

@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 
 from ...format import ShardsetError, Store, UsageError, Writer
-from ...format.errors import StrPath, os_errors, require_bool
+from ...format.commit.staging import require_folder
+from ...format.errors import Names, StrPath, os_errors, require_bool
 from ...format.system import sync_file, sync_folder
-from ...format.write.staging import require_folder
 from ..containers.stored import bytes_of, narrowed, runs_of
 from ..extras import extra
 from ..jobs.cutting import default_task_size, grouped
@@ -37,7 +37,7 @@ def export(
     path: StrPath | Store,
     dest: StrPath,
     *,
-    fields: Iterable[str] | None = None,
+    fields: Names | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,

@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
+from ..commit.history import with_other_fields
+from ..commit.linking import joined_metadata, link_attachments, link_field
+from ..commit.revision import require_current
+from ..commit.staging import Stage
+from ..commit.sums import sums_for
+from ..commit.unknown_keys import Homes, with_own_keys
 from ..errors import StrPath, UsageError, os_errors, require_bool
 from ..read.store import Store
-from ..write.history import with_other_fields
-from ..write.linking import joined_metadata, link_attachments, link_field
-from ..write.revision import require_current
-from ..write.staging import Stage
-from ..write.sums import sums_for
-from ..write.unknown_keys import Homes, with_own_keys
 from .editing import check_names
 from .matching import check_same_count, check_same_parts
 
@@ -41,18 +41,24 @@ def join(
             check_same_count(base, store)
             if check_parts:
                 check_same_parts(base, store)
-        homes, (metadata, joined) = _homes(stores, dest), joined_metadata(listed)
-        manifest = msgspec.structs.replace(
-            base.manifest,
-            fields=tuple(link_field(stage, name, store.fields[old]) for name, (store, old) in homes.items()),
-            attachments=tuple(link_attachments(stage, stores).values()),
-            metadata=metadata,
-            joined_metadata=joined,
-            history=(),
-            converted=with_other_fields(base, homes),
-        )
-        manifest = msgspec.structs.replace(manifest, page_sums=sums_for(stage, manifest.shards(), listed))
-        stage.commit(manifest, with_own_keys(manifest, homes, base))
+        _commit(stage, stores, base)
+
+
+def _commit(stage: Stage, stores: Mapping[str | int, Store], base: Store) -> None:
+    """The items and parts are those of `base`."""
+    listed, homes = list(stores.values()), _homes(stores, stage.root)
+    metadata, joined = joined_metadata(listed)
+    manifest = msgspec.structs.replace(
+        base.manifest,
+        fields=tuple(link_field(stage, name, store.fields[old]) for name, (store, old) in homes.items()),
+        attachments=tuple(link_attachments(stage, stores).values()),
+        metadata=metadata,
+        joined_metadata=joined,
+        history=(),
+        converted=with_other_fields(base, homes),
+    )
+    manifest = msgspec.structs.replace(manifest, page_sums=sums_for(stage, manifest.shards(), listed))
+    stage.commit(manifest, with_own_keys(manifest, homes, base))
 
 
 def _keyed(sources: Any) -> dict[str | int, StrPath | Store]:

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from ..commit.history import check_record_stays
+from ..commit.revision import Revision
+from ..commit.staging import Stage
 from ..dtypes import DTYPES, Array, DType, Ints, as_dtype, cast
 from ..errors import BadValue, ShardsetError, StrPath, UsageError, located, os_errors, suggest
 from ..read.store import Store
@@ -16,9 +19,7 @@ from ..spec.manifest import MANIFEST, MAX_FIELDS, MAX_RANK, Attachment, Kind, Pa
 from . import index
 from .appending import Addition, append, check_attachment, check_mode
 from .recorder import SMALL_BYTES, VALUE_OVERHEAD, FieldRecorder
-from .revision import Revision
 from .shards import SHARD_SIZE
-from .staging import Stage
 from .stretches import Stretch, type_of
 from .value_types import ValueType, unify
 from .values import elements_of, encode_json, plain_metadata, strings_of
@@ -184,6 +185,7 @@ class Writer:
         """The old fields' types hold from the start, so that a value that clashes is refused when it is added."""
         self._first = self._items = len(store)
         self.metadata = plain_metadata(store.metadata) | self.metadata
+        check_record_stays(store, self.metadata)
         for name, field in store.fields.items():
             if Stretch.of(field, len(store)).used:
                 self._retype(name, type_of(field))
