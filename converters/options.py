@@ -53,9 +53,13 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
     def keeps(self, name: str) -> bool:
         return self.fields is None or name in self.fields or any(each in self.fields for each in parents_of(name))
 
+    def stored_name(self, name: str) -> str:
+        """A key may be empty, as that of a table's index often is, but a field's name may not."""
+        return self.rename.get(name, name or "unnamed")
+
     def declared(self) -> dict[str, str]:
         """The casts, by the names that are stored."""
-        return {self.rename.get(name, name): dtype for name, dtype in self.cast.items() if self.keeps(name)}
+        return {self.stored_name(name): dtype for name, dtype in self.cast.items() if self.keeps(name)}
 
     def keeps_some_of(self, name: str) -> bool:
         """Whether it keeps the value of this name, or a field inside it."""
@@ -63,10 +67,10 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def apply(self, item: Item) -> Item:
         """The item with the fields and names that are stored."""
-        if self.fields is None and not self.rename:
+        if self.fields is None and not self.rename and "" not in item:
             return item
         kept = [name for name in item if self.keeps(name)]
-        names = [self.rename.get(name, name) for name in kept]
+        names = list(map(self.stored_name, kept))
         if len(set(names)) < len(names):
             raise UsageError(f"--rename would give two fields the name {max(names, key=names.count)!r}.")
         return {new: item[name] for name, new in zip(kept, names, strict=True)}

@@ -14,12 +14,12 @@ from ...format.dtypes import Array
 from ...format.write.values import elements_of
 from ..batch import Batch, entries
 from ..containers.tree import LazyArray, LongList, Tagged
-from ..containers.values import ARRAYS, LISTS, SCALARS, plain, types_in
+from ..containers.values import ARRAYS, JSON_DTYPES, LISTS, SCALARS, plain, types_in
 from ..options import Options
 from ..source import FileLayout
 from .cursor import CHUNK_ITEMS, FieldCursor
 from .metadata import check_value, has_value
-from .values import ValueCheck
+from .values import ValueCheck, read_value
 
 STEP_BYTES = 32 << 20
 
@@ -139,16 +139,25 @@ class Comparison:
             return
         kind, cursor = type(node), None if name is None else self._cursor(name)
         if cursor is not None and cursor.upcoming == item and kind is not Tagged:
-            self.check.value(cursor.field, item, *cursor.take(), node)
+            self.check.value(cursor.field, item, cursor.take(), node, self._dtypes(cursor.field.name, item, node))
         elif (
             kind is Tagged or (isinstance(node, Mapping) and (name is None or _has_values(node))) or _holds_arrays(node)
         ):
             for child_name, child in self._children(node, name):
                 self._value(child, child_name, item)
+            if kind in LISTS and node[-1] is None:
+                self._value(len(node), "@length" if name is None else f"{name}/@length", item)
         elif name is None:
             self._value(node, self.layout.bare, item)
         elif self.options.keeps(name):
             self._claim(name, item)
+
+    def _dtypes(self, field: str, item: int, node: Any) -> Any:
+        """What the dataset notes of the types of a value's numbers. Without numpy's, such a field is the source's."""
+        cursor = self.cursors.get(f"{field}@dtypes")
+        if cursor is None or cursor.upcoming != item or not _holds_numbers(node):
+            return None
+        return read_value(cursor.field, cursor.take())
 
     def _children(self, node: Any, name: str | None) -> Iterator[tuple[str | None, Any]]:
         if type(node) is Tagged:
@@ -160,7 +169,7 @@ class Comparison:
             yield f"{prefix}{key}", child
 
     def _cursor(self, name: str) -> FieldCursor | None:
-        return self.cursors.get(self.options.rename.get(name, name)) if self.options.keeps(name) else None
+        return self.cursors.get(self.options.stored_name(name)) if self.options.keeps(name) else None
 
     def _claim(self, name: str, item: int) -> FieldCursor:
         """The field's cursor, which must be at this item."""
@@ -195,6 +204,11 @@ def _has_values(record: Mapping[str, Any]) -> bool:
 
 def _holds_arrays(node: Any) -> bool:
     return type(node) in LISTS and not ARRAYS.isdisjoint(types_in(node))
+
+
+def _holds_numbers(node: Any) -> bool:
+    kinds = (kind for kind in (type(node), *types_in(node)) if issubclass(kind, np.generic))
+    return any(np.dtype(kind).kind not in "SU" and np.dtype(kind).name not in JSON_DTYPES for kind in kinds)
 
 
 def _other_shapes(shapes: Array, found: Array) -> Array:

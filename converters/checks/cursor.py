@@ -9,6 +9,8 @@ from ...format.dtypes import Array, Ints
 from ...format.read.column import Column
 
 CHUNK_ITEMS = 1 << 12
+Place = tuple[int, tuple[int, ...]]
+"""The first element of a value among those of its field, and its shape."""
 
 
 class FieldCursor:
@@ -20,8 +22,8 @@ class FieldCursor:
         self._place = 0
         self.upcoming = self._advance(0)
 
-    def take(self) -> tuple[int, tuple[int, ...]]:
-        """The first element and the shape of the upcoming value."""
+    def take(self) -> Place:
+        """That of the upcoming value."""
         taken = self._positions.item(self._place), tuple(self._shapes[self._place].tolist())
         self.upcoming = self._advance(1)
         return taken

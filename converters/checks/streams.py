@@ -26,9 +26,9 @@ def compare_streams(source: Source, store: Store, options: Options, files: Seque
             tree = source.tree(piece)
             check_attributes(tree, part, store)
             for name, value in _streams(tree.root, None):
-                if not options.keeps(name := name or layout.bare):
+                if not options.keeps(name := layout.bare if name is None else name):
                     continue
-                if (name := options.rename.get(name, name)) not in store.fields:
+                if (name := options.stored_name(name)) not in store.fields:
                     raise check.differs(0, name, "the dataset has no such field")
                 array = elements_of(plain(value))[1]
                 if array.size and array.shape[1:] != store.fields[name].shape[1:]:

@@ -1,5 +1,6 @@
 """Compares one value of a source with the one that the dataset gives back, bit for bit."""
 
+import itertools
 import math
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...format import Field, ShardsetError, Store
-from ...format.dtypes import Array, as_dtype, bits, cast, is_integer
+from ...format.dtypes import Array, DType, as_dtype, bits, cast, is_integer
 from ...format.errors import located
 from ...format.write.shards import pieces
 from ...format.write.values import elements_of
 from ..containers.tree import Tagged
-from ..containers.values import LISTS, SCALARS, from_json, plain
+from ..containers.values import JSON_DTYPES, LISTS, NUMPY_NUMBERS, SCALARS, from_json, plain
+from .cursor import Place
 
 
 class OtherNumber(ShardsetError):
@@ -25,17 +27,23 @@ class ValueCheck:
     def __init__(self, store: Store, declared: Collection[str]) -> None:
         self.store, self.declared = store, declared
 
-    def value(self, field: Field, item: int, position: int, shape: tuple[int, ...], value: Any) -> None:
-        """`position` and `shape` are those of the dataset's value."""
+    def value(self, field: Field, item: int, place: Place, value: Any, dtypes: Any) -> None:
+        """`place` is that of the dataset's value, and `dtypes` are the types that the dataset notes for its numbers."""
         value = plain(value)
         is_python = type(value) in SCALARS or type(value) in LISTS or isinstance(value, Mapping)
-        if field.kind != "array" or (is_python and field.name not in self.declared):
-            stored = field.values.read(position, position + math.prod(shape))
-            found = stored.reshape(shape).tolist() if field.kind == "array" else field.decode(stored.tobytes())
-            found = from_json(found) if field.kind == "json" else found
-            if not same(value, found, field.kind == "array"):
-                raise self.differs(item, field.name, f"the source has {value!r:.80}, the dataset {found!r:.80}")
-            return
+        is_loose = is_python or (type(value) in NUMPY_NUMBERS and (dtypes or value.dtype != field.dtype))
+        if field.kind != "array" or (is_loose and field.name not in self.declared):
+            self._python(field, item, read_value(field, place), value, dtypes)
+        else:
+            self._array(field, item, *place, value)
+
+    def _python(self, field: Field, item: int, found: Any, value: Any, dtypes: Any) -> None:
+        if not same(value, found, field.kind == "array"):
+            raise self.differs(item, field.name, f"the source has {value!r:.80}, the dataset {found!r:.80}")
+        if field.name not in self.declared and not _has_types(value, dtypes, field):
+            raise self.differs(item, field.name, f"the source has {value!r:.80}, the dataset other types of numbers")
+
+    def _array(self, field: Field, item: int, position: int, shape: tuple[int, ...], value: Any) -> None:
         kind, array = elements_of(value)
         if kind != "array":
             raise self.differs(item, field.name, f"the source has {value!r:.80}, the dataset an array")
@@ -47,8 +55,7 @@ class ValueCheck:
     def elements(self, field: Field, position: int, array: Array) -> None:
         if not array.size:
             return
-        widened = is_integer(array.dtype) and is_integer(field.dtype) and array.itemsize <= field.dtype.itemsize
-        if as_dtype(array.dtype) != field.dtype and not widened and field.name not in self.declared:
+        if not _fits(array.dtype, field) and field.name not in self.declared:
             cause = f"the source has {array.dtype.name}, not {field.dtype.name}"
             raise self.differs(_item_at(field, position), field.name, cause)
         if position + array.size > len(field.values):
@@ -91,6 +98,47 @@ def same(value: Any, found: Any, floats_for_ints: bool) -> bool:
     if isinstance(value, bool) != isinstance(found, bool) or (type(found) is float and not floats_for_ints):
         return False
     return bool(value == found)
+
+
+def read_value(field: Field, place: Place) -> Any:
+    """As Python's own values."""
+    position, shape = place
+    stored = field.values.read(position, position + math.prod(shape))
+    if field.kind == "array":
+        return stored.reshape(shape).tolist()
+    found = field.decode(stored.tobytes())
+    return from_json(found) if field.kind == "json" else found
+
+
+def _fits(dtype: DType, field: Field) -> bool:
+    widened = is_integer(dtype) and is_integer(field.dtype) and dtype.itemsize <= field.dtype.itemsize
+    return widened or as_dtype(dtype) == field.dtype
+
+
+def _has_types(value: Any, noted: Any, field: Field) -> bool:
+    """Whether the field, or else what is `noted` beside it, shows the type of each number in a value."""
+    if isinstance(value, Mapping):
+        noted = {} if noted is None else noted
+        alike = type(noted) is dict and noted.keys() <= value.keys()
+        return alike and all(_has_types(entry, noted.get(key), field) for key, entry in value.items())
+    if not isinstance(value, list | tuple):
+        return _has_type(value, noted, field)
+    if noted is not None:
+        alike = type(noted) is list and len(noted) == len(value)
+        return alike and all(map(_has_types, value, noted, itertools.repeat(field)))
+    types = set(map(type, value))
+    samples = [kind() for kind in types] if types <= SCALARS | NUMPY_NUMBERS else value
+    return all(_has_types(entry, None, field) for entry in samples)
+
+
+def _has_type(leaf: Any, noted: Any, field: Field) -> bool:
+    if not isinstance(leaf, np.generic) or leaf.dtype.kind in "SU":
+        return noted is None and (type(leaf) is not float or field.kind != "array" or field.dtype == np.float64)
+    if noted is not None:
+        return bool(noted == f"{leaf.dtype.name}[]")
+    if field.kind == "array" and field.dtype != np.float64:
+        return _fits(leaf.dtype, field)
+    return leaf.dtype.name in JSON_DTYPES
 
 
 def _holds(field: Field, position: int, array: Array) -> bool:

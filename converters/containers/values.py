@@ -16,6 +16,8 @@ from .tree import LazyArray, Tagged, Uneven
 NUMBERS = frozenset({bool, int, float})
 SCALARS = NUMBERS | {str, bytes, type(None)}
 LISTS = frozenset({list, tuple, Uneven})
+NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQefd")
+JSON_DTYPES = "bool", "int64", "float64"  # those that JSON's own numbers stand for
 ARRAYS = frozenset({np.ndarray, LazyArray, Tagged})
 BYTES_TAG, FLOAT_TAG, TEXT_TAG, DICT_TAG = TAGS = "$bytes", "$float", "$text", "$dict"
 _NESTS = LISTS | {dict}
@@ -48,7 +50,7 @@ def plain(value: Any) -> Any:
 
 def types_in(value: Any) -> set[type]:
     """The types at every depth of a list or dict. It refuses one that is endless, or far larger than its file."""
-    found, level, repeats = set[type](), [value], 0
+    found, level, repeats = set[type](), [value] if type(value) in _NESTS else [], 0
     for depth in itertools.count(1):
         check_depth(depth)
         repeats += sum(map(len, level)) - sum(map(len, {id(nest): nest for nest in level}.values()))
@@ -63,13 +65,10 @@ def types_in(value: Any) -> set[type]:
 
 
 def as_json(value: Any) -> Any:
-    """As strict JSON. What that has no word for becomes a dict with one of the `TAGS`, which `from_json` undoes."""
-    if type(value) in _NESTS:
-        types_in(value)
-    return _tagged(value)
+    """As strict JSON. What that has no word for becomes a dict with one of the `TAGS`, which `from_json` undoes.
 
-
-def _tagged(value: Any) -> Any:
+    The value must have passed `types_in`.
+    """
     if type(value) is int or (type(value) is str and value.isascii()):
         return value
     value = plain(value)
@@ -83,14 +82,15 @@ def _tagged(value: Any) -> Any:
     if isinstance(value, bytes | bytearray):
         return {BYTES_TAG: base64.b64encode(value).decode()}
     if isinstance(value, list | tuple):
-        return [_tagged(entry) for entry in value]
+        return [as_json(entry) for entry in value]
     if isinstance(value, Mapping):
-        copy = {key: _tagged(entry) for key, entry in value.items()}
+        copy = {key: as_json(entry) for key, entry in value.items()}
         return {DICT_TAG: copy} if len(copy) == 1 and next(iter(copy)) in TAGS else copy
     if isinstance(value, Tagged):
-        return {"value": _tagged(value.value), "attributes": as_json(value.attributes)}
+        types_in(value.attributes)
+        return {"value": as_json(value.value), "attributes": as_json(value.attributes)}
     if isinstance(value, complex):
-        return {"real": _tagged(value.real), "imag": _tagged(value.imag)}
+        return {"real": as_json(value.real), "imag": as_json(value.imag)}
     raise ShardsetError(f"it holds a value of type {type(value).__name__} where that can't be stored.")
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from ...format import ShardsetError
 from ..batch import Batch, Item, dicts_of
 from ..containers.tree import Tagged
-from ..containers.values import ARRAYS, LISTS, SCALARS, plain, types_in
+from ..containers.values import ARRAYS, LISTS, NUMPY_NUMBERS, SCALARS, plain, types_in
 from ..limits import check_depth, check_fields
 
-_PYTHONS = SCALARS | LISTS | {dict}
+_PLAIN = SCALARS | NUMPY_NUMBERS | LISTS | {dict}
 STACKED_BYTES = 1 << 24
 SHORT_BATCH = 100  # The Writer takes fewer items faster one by one.
 SPARSE = 4  # Items go one by one if they have fewer than one in this many of the fields.
@@ -20,7 +20,7 @@ SPARSE = 4  # Items go one by one if they have fewer than one in this many of th
 def fields_of(value: Any, bare: str, whole: Collection[str] = ()) -> dict[str, Any]:
     """`{"a": {"b": x}, "c": (y, z)}` has the fields `a/b`, `c/0` and `c/1`. Anything else is the field `bare`.
 
-    The values named in `whole` are not taken apart.
+    A list is taken apart only if it holds arrays, and the values named in `whole` never are.
     """
     fields: dict[str, Any] = {}
     _add_leaves(fields, value, None, bare, whole, 0)
@@ -56,7 +56,7 @@ def _add_leaves(
     # A record of nothing but nulls stays whole: taken apart, it would leave no trace.
     is_record = kind is dict and (name is None or any(child is not None for child in value.values()))
     if name in whole or not (kind is Tagged or is_record or not ARRAYS.isdisjoint(inside)):
-        _add(fields, bare if name is None else name, _with_plain_entries(value, inside) if inside else plain(value))
+        _add(fields, bare if name is None else name, plain(value) if inside <= _PLAIN else _all_plain(value))
         return
     check_depth(depth + 1)
     for child_name, child in branches(value, name, bare):
@@ -65,6 +65,8 @@ def _add_leaves(
             _add(fields, child_name, child)
         else:
             _add_leaves(fields, child, child_name, bare, whole, depth + 1)
+    if inside and value[-1] is None:  # A None has no field, so nothing else would show where the list ends.
+        _add(fields, "@length" if name is None else f"{name}/@length", len(value))
     check_fields(len(fields))
 
 
@@ -73,21 +75,12 @@ def _types_in_list(value: Sequence[Any]) -> set[type]:
     return types if types <= SCALARS else types_in(value)
 
 
-def _with_plain_entries(value: Any, inside: Any) -> Any:
-    """A list of numpy's numbers keeps their type if they all have the same."""
-    if inside <= _PYTHONS:
-        return value
-    if len(inside) == 1 and issubclass(next(iter(inside)), np.number | np.bool_):
-        return np.array(value)
-    return _as_python(value)
-
-
-def _as_python(value: Any) -> Any:
+def _all_plain(value: Any) -> Any:
     if type(value) in LISTS:
-        return [_as_python(entry) for entry in value]
+        return list(map(_all_plain, value))
     if type(value) is dict:
-        return {key: _as_python(entry) for key, entry in value.items()}
-    return value.item() if isinstance(value, np.generic) else plain(value)
+        return {key: _all_plain(entry) for key, entry in value.items()}
+    return plain(value)
 
 
 def items_of(run: list[Any], bare: str, whole: Collection[str]) -> Iterator[Item | Batch]:

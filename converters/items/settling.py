@@ -1,9 +1,9 @@
 """Brings each value into the one form in which its field is stored."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,21 +12,29 @@ from ...format.dtypes import Array, as_dtype
 from ...format.errors import BadValue
 from ...format.write.values import JsonText, encode_json
 from ..batch import Batch, Item, entries
-from ..containers.values import LISTS, SCALARS, as_json, types_in
+from ..containers.values import JSON_DTYPES, LISTS, NUMPY_NUMBERS, SCALARS, as_json, types_in
+from .metadata import dtypes_in
 from .traits import (
+    AS_JSON,
     EXACT_INTEGERS,
     HOLLOW,
     NONE,
     StoredAs,
     Traits,
+    numbers_in,
     stored_as,
     traits_of,
     traits_of_dtype,
     traits_of_entries,
 )
 
-_JSON = StoredAs("json")
-_AS_IT_IS = None, "text", "bytes"
+
+class _Settled(NamedTuple):
+    """A value or a column. `dtypes` are the types of numpy's numbers in it that its form no longer shows."""
+
+    values: Any
+    dtypes: Any = None
+    lengths: Array | None = None
 
 
 class Settler:
@@ -34,33 +42,41 @@ class Settler:
 
     Once a field turns out to need another form than its earlier values were given, it is `outdated`: the caller goes on
     to learn the rest, and starts again with all the traits. `declared` are the casts, which settle their fields.
+    With `keeps_dtypes`, types that a field's form would lose go into a field of their own, `<name>@dtypes`.
     """
 
-    def __init__(self, traits: Mapping[str, Traits], declared: Mapping[str, str]) -> None:
-        self.traits, self.declared = dict(traits), declared
+    def __init__(self, traits: Mapping[str, Traits], declared: Mapping[str, str], keeps_dtypes: bool = False) -> None:
+        self.traits, self.declared, self.keeps_dtypes = dict(traits), declared, keeps_dtypes
         self.used: dict[str, StoredAs] = {}
         self.outdated = False
 
     def item(self, item: Item) -> Item:
         settled = {}
         for name, value in item.items():
-            if value is not None:
-                form = self._learn(name, traits_of(value))
-                as_it_is = form.type is None and type(value) is np.ndarray
-                settled[name] = value if as_it_is else self._stored(name, value, form)
+            if value is None:
+                continue
+            form = self._learn(name, traits_of(value))
+            if form.type is None and type(value) is np.ndarray:
+                settled[name] = value
+                continue
+            settled[name], dtypes, _ = self._value(name, value, form)
+            if dtypes:
+                settled[_dtypes_field(name, item)] = dtypes
         return settled
 
     def batch(self, batch: Batch) -> Batch:
         values, lengths = {}, {}
         for name, column in batch.values.items():
-            values[name], own_lengths = self._column(name, column, batch.lengths.get(name))
+            values[name], dtypes, own_lengths = self._column(name, column, batch.lengths.get(name))
             if own_lengths is not None:
                 lengths[name] = own_lengths
+            if dtypes:
+                values[_dtypes_field(name, batch.values)] = dtypes
         return Batch(values, lengths)
 
     def _learn(self, name: str, traits: Traits) -> StoredAs:
         if name in self.declared:
-            return _JSON if self.declared[name] == "json" else StoredAs()
+            return AS_JSON if self.declared[name] == "json" else StoredAs()
         known = self.traits.get(name, NONE)
         if traits <= known and name in self.used:
             return self.used[name]
@@ -71,46 +87,64 @@ class Settler:
             self.used[name] = form
         return form
 
-    def _column(self, name: str, column: Any, lengths: Array | None) -> tuple[Any, Array | None]:
-        if type(column) not in LISTS or lengths is not None:
-            is_numbers = type(column) is np.ndarray and column.dtype.kind not in "OSUT"
-            form = self._learn(name, traits_of(column) if is_numbers else NONE)
-            if form != _JSON:
-                return column, lengths
-            column = list(entries(column, lengths))
+    def _column(self, name: str, column: Any, lengths: Array | None) -> _Settled:
+        if type(column) in LISTS and lengths is None:
+            return self._list(name, column)
+        is_numbers = type(column) is np.ndarray and column.dtype.kind not in "OSUT"
+        if self._learn(name, traits_of(column) if is_numbers else NONE) == AS_JSON:
+            return self._list(name, list(entries(column, lengths)))
+        return _Settled(column, None, lengths)
+
+    def _list(self, name: str, column: Sequence[Any]) -> _Settled:
         present = [value for value in column if value is not None]
         traits, flat = _traits_of_column(present)
         form = self._learn(name, traits)
-        if form.type in ("text", "bytes"):
-            return column, None
-        if flat is not None and len(present) == len(column) and form.type not in (None, "json") and form.rank < 2:
+        if form.type in ("text", "bytes") or (form.type is None and {np.ndarray}.issuperset(map(type, present))):
+            return _Settled(column)
+        is_one_array = flat is not None and len(present) == len(column) and form.type not in (None, "json")
+        if is_one_array and form.rank < 2 and not _loses_types(traits, form):
             sizes = np.fromiter(map(len, column), np.int64, len(column)) if form.rank else None
-            return _exactly(name, flat, form), sizes
-        if present and len(present) == len(column) and (stacked := _stacked(column, form)):
-            return stacked
-        return [None if value is None else self._stored(name, value, form) for value in column], None
+            return _Settled(_exactly(name, flat, form), None, sizes)
+        settled = [_Settled(None) if value is None else self._value(name, value, form) for value in column]
+        dtypes = [each.dtypes for each in settled]
+        return _Settled([each.values for each in settled], dtypes if any(dtypes) else None)
 
-    def _stored(self, name: str, value: Any, form: StoredAs) -> Any:
-        kind = type(value)
-        if form.type is None and (kind is dict or kind in LISTS) and name not in self.declared:
-            form = _JSON if stored_as(traits_of(value)) == _JSON else form
-        if form.type in _AS_IT_IS:
-            return value
-        if form == _JSON:
+    def _value(self, name: str, value: Any, form: StoredAs) -> _Settled:
+        if form.type is None and (type(value) is dict or type(value) in LISTS) and name not in self.declared:
+            form = stored_as(traits_of(value))  # It lies among arrays, and the Writer says if it does not fit them.
+        if form == AS_JSON:
             return self._json(name, value)
-        if kind is np.ndarray or isinstance(value, np.generic):
-            return value
+        if form.type in (None, "text", "bytes", type(value).__name__) or type(value) is np.ndarray:
+            return _Settled(value)
         array = _exactly(name, value, form)
-        return array.reshape(array.shape + (0,) * (form.rank - array.ndim))  # `[]` has no rank of its own.
+        array = array.reshape(array.shape + (0,) * (form.rank - array.ndim))  # `[]` has no rank of its own.
+        return _Settled(array, self._dtypes(value) if _loses_types(self.traits[name], form) else None)
 
-    def _json(self, name: str, value: Any) -> JsonText:
+    def _json(self, name: str, value: Any) -> _Settled:
         try:
-            inside = types_in(value) if type(value) in (dict, list, tuple) and name not in self.declared else ()
-            if any(kind is np.ndarray or hasattr(kind, "detach") for kind in inside):
+            inside, is_cast = types_in(value), name in self.declared
+            if not is_cast and any(kind is np.ndarray or hasattr(kind, "detach") for kind in inside):
                 raise ShardsetError("it holds arrays, whose types JSON would lose. Give them fields of their own.")
-            return JsonText(encode_json(as_json(value)))
+            has_numbers = any(issubclass(kind, np.generic) for kind in (type(value), *inside))
+            dtypes = self._dtypes(value) if has_numbers and not is_cast else None
+            return _Settled(JsonText(encode_json(as_json(value))), dtypes)
         except ShardsetError as error:
             raise BadValue(error.problem, field=name) from None
+
+    def _dtypes(self, value: Any) -> JsonText | None:
+        dtypes = self.keeps_dtypes and dtypes_in(value, lambda number: number.dtype.name in JSON_DTYPES)
+        return JsonText(encode_json(dtypes)) if dtypes else None
+
+
+def _loses_types(traits: Traits, form: StoredAs) -> bool:
+    """Any other array has the type of its numbers, or is of integers that were widened."""
+    return form.type == "float64" and not numbers_in(traits).issubset(JSON_DTYPES)
+
+
+def _dtypes_field(name: str, others: Collection[str]) -> str:
+    if (field := f"{name}@dtypes") in others:
+        raise ShardsetError(f"the key {field!r} is needed for the types of the numbers in {name!r}. Use --rename.")
+    return field
 
 
 def _traits_of_column(values: Sequence[Any]) -> tuple[Traits, Any]:
@@ -118,7 +152,7 @@ def _traits_of_column(values: Sequence[Any]) -> tuple[Traits, Any]:
     types = set(map(type, values))
     if not types:
         return NONE, None
-    if types <= SCALARS:
+    if types <= SCALARS | NUMPY_NUMBERS:
         return traits_of_entries(values, 0), values
     if types <= {list, tuple} and not any(value and type(value[0]) in LISTS for value in values):
         flat = list(itertools.chain.from_iterable(values))
@@ -138,19 +172,13 @@ def _as_int64(entries: list[Any]) -> Array | None:
     return None
 
 
-def _stacked(column: Sequence[Any], form: StoredAs) -> tuple[Array, None] | None:
-    """numpy's numbers as one array, which the Writer takes faster."""
-    types = set(map(type, column))
-    alike = len(types) == 1 and issubclass(types.pop(), np.number | np.bool_)
-    return (np.array(column), None) if alike and form != _JSON else None
-
-
 def _exactly(name: str, value: Any, form: StoredAs) -> Array:
     dtype = as_dtype(form.type)
-    if dtype.itemsize == 8 or dtype.kind == "b":  # The traits have shown that it holds them.
+    if dtype.itemsize == 8 or dtype.kind in "biu":  # The traits have shown that it holds them.
         return np.asarray(value, dtype)
     with np.errstate(all="ignore"):
-        array = np.array(value, np.float64).astype(dtype)
-    if array.tolist() != np.array(value, object).tolist():
+        array = np.array(value, dtype)
+        is_exact = np.array_equal(array.astype(np.float64), np.array(value, np.float64), equal_nan=True)
+    if not is_exact:
         raise BadValue(f"{dtype.name}, the type of its other values, can't hold {value!r:.80}. Use --cast.", field=name)
     return array

@@ -35,6 +35,7 @@ class _Raised(Exception):
 class MappedTask(ConversionTask):
     """Its result's metadata also lists the fields that the function was `given`."""
 
+    keeps_dtypes = False
     function: UserFunction
 
     def feed(self, piece: Piece, writer: Writer, settler: Settler, seen: dict[str, None]) -> None:

@@ -15,7 +15,7 @@ _USUAL = ("sequence", "input_ids", "tokens")
 
 def leaders(store: Store, options: Options) -> dict[str, str]:
     """For each field, the field of tokens whose documents it shares."""
-    names = {options.rename.get(name, name): name for name in (*_PAIR, *_USUAL)}
+    names = {options.stored_name(name): name for name in (*_PAIR, *_USUAL)}
     streams = [name for name, field in store.fields.items() if field.kind == "array" and len(field.shape) == 1]
     tokens = [name for name in streams if is_integer(store.fields[name].dtype) and "mask" not in name]
     chosen = [name for name in tokens if names.get(name) in _PAIR]

@@ -136,5 +136,5 @@ def _fields_not_stored(seen: Sequence[str], fields: set[str], options: Options) 
     if left_out := [name for name in seen if not options.keeps_some_of(name)]:
         yield f"Left out by --fields: {', '.join(left_out)}."
     stored = {*fields, *(parent for name in fields for parent in parents_of(name))}
-    if empty := [name for name in seen if options.keeps(name) and options.rename.get(name, name) not in stored]:
+    if empty := [name for name in seen if options.keeps(name) and options.stored_name(name) not in stored]:
         yield f"No item has a value for these, so they are no fields: {', '.join(empty)}."

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from ...format import ShardsetError, Store, Writer
 from ..batch import Batch, Item
@@ -28,6 +29,7 @@ from .record import RULES
 class ConversionTask:
     """`traits` are those that some fields are known to have in other tasks."""
 
+    keeps_dtypes: ClassVar[bool] = True
     source: Source
     fingerprint: Fingerprint
     inputs: Sequence[Input]
@@ -54,7 +56,7 @@ class ConversionTask:
         """The metadata lists the fields that were met, before any were left out or renamed, and their traits."""
         traits = self.traits
         while True:
-            settler = Settler(traits, self.options.declared())
+            settler = Settler(traits, self.options.declared(), self.keeps_dtypes)
             if self._attempt(path, settler):
                 return
             traits = settler.traits

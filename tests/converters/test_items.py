@@ -66,6 +66,11 @@ class Values(Source):
         ([[1], [0.5, 2], []], "float64[*]"),
         ([2, np.float32(0.5)], "float32[]"),
         ([2, 0.5, np.float64(1.5)], "float64[]"),
+        ([np.int64(2), 0.5], "float64[]"),
+        ([np.int8(-1), np.uint8(200)], "int16[]"),
+        ([np.uint64(2**63), 1], "uint64[]"),
+        ([[[np.float16(1)], [np.float16(2)]], []], "float16[*, *]"),
+        ([2**53 + 1, np.float64(1)], "json"),
         ([1, 2**63], "uint64[]"),
         ([[[1, 2]], []], "int64[*, *]"),
         ([2**53 + 1, 0.5], "json"),
@@ -88,12 +93,67 @@ def test_a_field_has_one_kind_whatever_the_order_and_the_cuts(old, new, values, 
     assert [item["v"] if described == "json" else item["v"].tolist() for item in store] == values[::step]
 
 
-@pytest.mark.parametrize(
-    "values", [[2**24 + 1, np.float32(1)], [2**53 + 1, np.float64(1)], [np.float16(1), np.float32(1)], [Y, X]], ids=str
-)
+@pytest.mark.parametrize("values", [[2**24 + 1, np.float32(1)], [X, np.float32(X)], [Y, X]], ids=str)
 def test_types_that_can_not_be_joined_exactly_name_the_cast(old, new, values):
     dump(old / "a.pkl", [{"v": value} for value in values])
     refused(old, new, "a.pkl: .*field 'v'.*--cast")
+
+
+F4, F2 = np.float32(0.1), np.float16(2)
+
+
+@pytest.mark.parametrize("kind", [None, Values()])
+@pytest.mark.parametrize(
+    ("value", "stored", "dtypes"),
+    [
+        (lambda n: [{"a": n, "b": np.int64(1)}], [{"a": float(F4), "b": 1}], [{"a": "float32[]"}]),
+        (lambda n: [n, None], [float(F4), None], ["float32[]", None]),
+        (lambda n: [[n], [1, F2]], [[float(F4)], [1, 2.0]], [["float32[]"], [None, "float16[]"]]),
+        (lambda n: [n, 0.5], [float(F4), 0.5], ["float32[]", None]),
+        (lambda n: n, float(F4), "float32[]"),
+    ],
+    ids=["records", "nulls", "uneven", "floats", "alone"],
+)
+def test_the_types_of_numpys_numbers_survive_and_are_verified(old, new, value, stored, dtypes, kind):
+    dump(old / "a.pkl", [{"v": value(F4)}, {"v": value(float(F4))}])
+    first = converted(old, new, kind=kind)[0]
+    assert np.asarray(first["v"], object).tolist() == stored and first["v@dtypes"] == dtypes
+    for numbers in ([float(F4), float(F4)], [F4, F4]):
+        dump(old / "a.pkl", [{"v": value(number)} for number in numbers])
+        with pytest.raises(ShardsetError, match="field 'v"):
+            verify(new, kind=kind)
+
+
+@pytest.mark.parametrize("other", [[[2.0]], [[np.float32(2)]], 2.0], ids=str)
+def test_verify_sees_another_type_in_lists_of_numbers(old, new, other):
+    dump(old / "a.pkl", [{"v": [[F2]] if type(other) is list else F2}])
+    assert converted(old, new).fields["v"].dtype == np.float16
+    dump(old / "a.pkl", [{"v": other}])
+    with pytest.raises(ShardsetError, match="other types"):
+        verify(new)
+
+
+def test_a_key_may_be_named_like_the_types_of_another(old, new):
+    dump(old / "a.pkl", [{"v": [1, None], "v@dtypes": "mine"}])
+    assert converted(old, new)[0]["v@dtypes"] == "mine"
+    dump(old / "a.pkl", [{"v": [F4, None], "v@dtypes": "mine"}])
+    refused(old, new.with_name("other"), "'v@dtypes' is needed .*--rename")
+
+
+@pytest.mark.parametrize(("wrap", "prefix"), [(lambda entries: {"v": entries}, "v/"), (tuple, "")])
+def test_nulls_among_arrays_keep_their_places(old, new, wrap, prefix):
+    dump(old / "a.pkl", [wrap([None, X, None, X]), wrap([X, None, None])])
+    items = [{f"{prefix}1": X, f"{prefix}3": X}, {f"{prefix}0": X, f"{prefix}@length": 3}]
+    assert_items(converted(old, new, fields=["v"] if prefix else None), items)
+    for changed in ([X], [X, None], [X, None, None, None]):
+        dump(old / "a.pkl", [wrap([None, X, None, X]), wrap(changed)])
+        with pytest.raises(ShardsetError, match="@length"):
+            verify(new)
+
+
+def test_a_pickled_list_of_numpys_integers_is_a_stream(old, new):
+    dump(old / "a.pkl", list(np.int16([5, 6, 7])))
+    assert_items(converted(old, new), [{"sequence": np.int16([5, 6, 7])}])
 
 
 def test_ordinary_files_that_expand_greatly_are_within_the_limits(old, new):

@@ -51,7 +51,7 @@ def test_a_number_keeps_its_type(old, new, save, monkeypatch):
     save(old, np.float32(1.5))
     with pytest.raises(ShardsetError, match=r"float32.*float16"):
         verify(new)
-    monkeypatch.setattr(metadata, "_dtypes", lambda value: None)
+    monkeypatch.setattr(metadata, "dtypes_in", lambda *_: None)
     convert(old, new, overwrite=True, workers=1)
     with pytest.raises(ShardsetError, match="another value or type"):
         verify(new, workers=1)

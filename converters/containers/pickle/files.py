@@ -12,7 +12,7 @@ import numpy as np
 from ....format import ShardsetError
 from ..file_bytes import BLOCK_BYTES, COMPRESSED, content_blocks, decompressed, starts_with
 from ..tree import LongList, Run, Tagged, Tree
-from ..values import NUMBERS
+from ..values import NUMBERS, NUMPY_NUMBERS
 from ..zips import ZIP, Archive
 from .small_arrays import SmallArrays
 from .standins import NAMES, Storage
@@ -66,7 +66,7 @@ def _is_long_list(data: memoryview) -> bool:
     if _starts_with_dicts(data):
         return True
     first = next(Unpickler(data, _PLAIN_NAMES).runs())[:1]
-    return NUMBERS.isdisjoint(map(type, first))
+    return (NUMBERS | NUMPY_NUMBERS).isdisjoint(map(type, first))
 
 
 def _runs(data: memoryview) -> Iterator[Run]:
