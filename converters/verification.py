@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
@@ -26,7 +27,7 @@ from .source import Source
 from .steps import allotting, discovery, grouping, planning
 from .steps.allotting import Allotment
 from .steps.discovery import Found
-from .steps.planning import Inventory
+from .steps.planning import Input, Inventory
 from .steps.record import RULES, Record
 
 Roots = Sequence[Path] | None
@@ -70,7 +71,7 @@ def verify(
         plan = _by_place if len({tuple(each.roots) for each in rounds}) > 1 or len(rounds) > len(stores) else _in_order
         checks, allotments = plan(dest, source, rounds, given, find)
         inventories = [inventory for allotment in allotments for inventory in allotment.inventories]
-        owned = [_inventory(store, checks, inventories) for store in stores]
+        owned = list(_inventories(stores, checks, inventories))
         calls = [call for check in checks for call in check.calls()]
         run_checks(calls, planning.suited_workers(pool, source, inventories), progress)
     return _report(source, list(map(_summary, stores, ledgers, owned)), allotments, ignore)
@@ -122,16 +123,26 @@ def _check_order(check: Check) -> None:
             raise ShardsetError(f"comes next in the sources, but {where} has {found} there.{advice}", each.piece.path)
 
 
-def _inventory(store: Store, checks: Sequence[Check], inventories: Sequence[Inventory]) -> Inventory:
-    """All that the sources hold for one dataset, whose attachments are checked on the way."""
-    inputs = [each for check in checks if check.round.store.path == store.path for each in check.inputs]
-    paths = {each.piece.path for each in inputs}
-    own = [inventory for inventory in inventories if inventory.inputs[0].piece.path in paths]
-    for name, path in (pair for inventory in own for pair in inventory.attachments.items()):
-        if not holds_attachment(store, name, path):
+def _inventories(stores: Sequence[Store], checks: Sequence[Check], found: Sequence[Inventory]) -> Iterator[Inventory]:
+    """All that the sources hold for each dataset, whose attachments are checked on the way."""
+    inputs: dict[Path, list[Input]] = {store.path: [] for store in stores}
+    for check in checks:
+        inputs[check.round.store.path] += check.inputs
+    by_first_file = defaultdict[Path, list[Inventory]](list)
+    for inventory in found:
+        by_first_file[inventory.inputs[0].piece.path].append(inventory)
+    for store in stores:
+        own = [inventory for each in inputs[store.path] for inventory in by_first_file.pop(each.piece.path, ())]
+        _check_attachments(store, own)
+        notes = list(dict.fromkeys(note for inventory in own for note in inventory.notes))
+        yield Inventory(own[0].name if own else store.path.name, inputs[store.path], {}, notes)
+
+
+def _check_attachments(store: Store, inventories: Sequence[Inventory]) -> None:
+    stored = store.attachments
+    for name, path in (pair for inventory in inventories for pair in inventory.attachments.items()):
+        if not holds_attachment(stored, name, path):
             raise ShardsetError(f"its copy in {store.path} is missing or differs.", path)
-    notes = list(dict.fromkeys(note for inventory in own for note in inventory.notes))
-    return Inventory(own[0].name if own else store.path.name, inputs, {}, notes)
 
 
 def _summary(store: Store, rounds: Sequence[Round], inventory: Inventory) -> Summary:

@@ -3,13 +3,13 @@
 import filecmp
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from ...format import Part, ShardsetError, Store
+from ...format import Part, ShardsetError
 from ...format.write.shards import SHARD_SIZE
 from ...format.write.values import plain_metadata
 from ..checks.files import FilePart, compare_files
@@ -68,9 +68,8 @@ class Check:
                 raise ShardsetError(cause, each.piece.path)
 
 
-def holds_attachment(store: Store, name: str, path: Path) -> bool:
+def holds_attachment(stored: Mapping[str, Path], name: str, path: Path) -> bool:
     """A later round may have named it from another folder, or found its name taken."""
-    stored = store.attachments
     names = [name] if name in stored else []
     alike = (other for other in stored if PurePosixPath(other).name == PurePosixPath(name).name)
     with reading(path):
