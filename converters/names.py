@@ -9,12 +9,13 @@ from typing import Any
 from ..format import ShardsetError
 
 COMPRESSION_SUFFIXES = ".gz", ".zst", ".zstd", ".bz2", ".xz"
-_COUNTED = re.compile(r"(?i)(?<![a-z])((?:mini|micro)?(?:shard|part|chunk|batch|rank)s?)[-_.=]?([0-9]+)")
 _ONE_OF = re.compile(r"[-_.]?([0-9]+)[-_]?of[-_]?([0-9]+)(?:-[0-9a-f]{8,})?")  # The Hub may add a checksum.
 _CLOSING = re.compile(r"[-_.]?[0-9]+([-_][0-9]+)*$")
 _PAIR = re.compile(r"(?:(.*)_)?([0-9]+)_([0-9]+)")
 _WORD_START = r"(?:(?<![a-zA-Z])|(?<=[a-z])(?=[A-Z]))"  # also in camelCase
 _WORD_END = r"(?:(?![a-zA-Z])|(?<=[a-z])(?=[A-Z]))"
+_COUNTED = re.compile(rf"{_WORD_START}(?i:((?:mini|micro)?(?:shard|part|chunk|batch|rank)s?))[-_.=]?([0-9]+)")
+_RANGE = re.compile(r"(.*?)(?<![0-9])([0-9]+)(?:[-_]|[-_]?to[-_]?)([0-9]+)")
 _SPLIT = r"train(?:ing|val)?|trn|val(?:id|idation)?|dev|test(?:ing)?|tst|eval(?:uation)?|h[eo]ld[-_]?out"
 _BACKUP = r"backups?|bak|bk|old|orig|copy"
 LAYER = r"(?:layers?|blocks?|blk)"
@@ -22,7 +23,7 @@ _SPLITS = re.compile(rf"{_WORD_START}(?i:[xy]?({_SPLIT})(?:set|data)?){_WORD_END
 _ROLE = re.compile(
     rf"{_SPLITS.pattern}|(?i:(?<![a-z])(?:{_BACKUP})(?![a-z])"
     rf"|(?<!p){LAYER}[-_.= ]?[0-9]+|(?<![a-z0-9])(?:l|h\.)[0-9]+(?![a-z0-9]))"
-    r"|\([0-9]+\)|~$"
+    r"|(?<=[-_.])[vV][0-9]+(?=\.[a-z])|\([0-9]+\)|~$"
 )
 
 
@@ -38,7 +39,7 @@ def stem_of(path: Path) -> str:
 
 
 def roles_in(name: str) -> list[str]:
-    """The words that mark a split, a layer or a backup copy."""
+    """The words that mark a split, a layer, or a copy: a backup or a version."""
     return [match[0] for match in _ROLE.finditer(name)]
 
 
@@ -60,6 +61,12 @@ def closing_pair(path: Path) -> tuple[str, int, int] | None:
     """`layers.1_0_999.pt` has the head `layers.1`, and the numbers 0 and 999."""
     match = _PAIR.fullmatch(stem_of(path))
     return (match[1] or "", int(match[2]), int(match[3])) if match else None
+
+
+def closing_range(path: Path) -> tuple[str, int, int] | None:
+    """Like `closing_pair`, also for `0-999` and `0_to_999`, if the numbers rise."""
+    match = _RANGE.fullmatch(stem_of(path))
+    return (match[1], int(match[2]), int(match[3])) if match and int(match[2]) <= int(match[3]) else None
 
 
 def check_series(paths: Sequence[Path]) -> Iterator[str]:

@@ -59,6 +59,8 @@ class Source(ABC):
 
     kind: ClassVar[str] = "custom"
     suffixes: ClassVar[tuple[str, ...]] = ()
+    last_suffixes: ClassVar[tuple[str, ...]] = ()
+    """Those of the files to take if no other is claimed."""
     attachments: ClassVar[tuple[str, ...]] = ()
     """Patterns for the files beside the sources that are copied into the dataset."""
     least_task_size: ClassVar[int] = 256 << 20

@@ -2,18 +2,24 @@
 
 from pathlib import Path
 
+from ..names import COMPRESSION_SUFFIXES
 from .arrow.files import ARROW_FILE, PARQUET, open_arrow
 from .file_bytes import ZSTD, starts_with
 from .hdf5.files import HDF5, open_hdf5
+from .json_lines import read_values
 from .npy import NPY, open_npy, open_npz
 from .pickle.files import TORCH_STREAM, is_torch_zip, open_pickle
 from .safetensors import is_safetensors, open_safetensors
-from .tree import Tree
+from .tree import LongList, Tree
 from .zips import EMPTY_ZIP, ZIP
 
 HDF5_SUFFIXES = ".h5", ".hdf5"
 PICKLE_SUFFIXES = ".pkl", ".pickle"
-COMPRESSED_PICKLE_SUFFIXES = ".pkl.zst", ".pkl.gz", ".pkl.bz2", ".pkl.xz"
+COMPRESSED_PICKLE_SUFFIXES = tuple(name + packed for name in PICKLE_SUFFIXES for packed in COMPRESSION_SUFFIXES)
+JSON_LINES_SUFFIXES = (
+    *(name + packed for name in (".jsonl", ".ndjson") for packed in ("", *COMPRESSION_SUFFIXES)),
+    *(f".json{packed}" for packed in COMPRESSION_SUFFIXES),
+)
 TORCH_SUFFIXES = ".pt", ".pth"
 ARRAY_SUFFIXES = ".npy", ".npz", ".safetensors"
 ARROW_SUFFIXES = ".parquet", ".parquet.gzip", ".pq", ".arrow", ".feather"
@@ -42,6 +48,8 @@ def open_any(path: Path, *, values: bool = True, checksums: bool = True) -> Tree
         return open_safetensors(path)
     if path.name.endswith(ARROW_SUFFIXES):
         return open_arrow(path)
+    if path.name.endswith(JSON_LINES_SUFFIXES):
+        return Tree(LongList(lambda start, stop: read_values(path)))
     return open_pickle(path)
 
 

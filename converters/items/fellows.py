@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...format import UsageError
-from ..names import closing_pair, range_notes, roles_in, some_of, stem_of, without_counters
+from ..names import closing_pair, closing_range, range_notes, roles_in, some_of, stem_of, without_counters
 from ..source import FileLayout, Piece
 
 _STATISTICS = re.compile(
@@ -19,6 +19,7 @@ _SAMPLE = re.compile(
 )
 _WORD_AND_NUMBER = re.compile(r"[^0-9]*[a-zA-Z][-_.]([0-9]+)")
 FEW_FILES, MOST_LAYERS = 8, 128
+LEAST_RANGE = 2
 
 
 def with_notes(pieces: list[Piece], *notes: str) -> list[Piece]:
@@ -59,16 +60,25 @@ def _fields(piece: Piece) -> tuple[object, ...]:
 
 def ranges_in_names(pieces: Sequence[Piece]) -> Iterator[str]:
     """The last number of a range may be its last item or the one after; the file's length tells which."""
-    pairs = [(piece, pair) for piece in pieces if (pair := closing_pair(piece.path)) and pair[1] <= pair[2]]
-    half_open = any(_rows(piece) == last - first for piece, (_, first, last) in pairs)
-    if not any(_rows(piece) == last - first + 1 for piece, (_, first, last) in pairs):
-        half_open |= not {first for _, (_, first, _) in pairs}.isdisjoint(last for _, (_, _, last) in pairs)
-    return range_notes([(first, last + (not half_open)) for _, (_, first, last) in pairs])
+    ranges = [(_rows(piece), *named[1:]) for piece in pieces if (named := closing_range(piece.path))]
+    half_open = any(rows == last - first for rows, first, last in ranges)
+    if not any(rows == last - first + 1 for rows, first, last in ranges):
+        half_open |= not {first for _, first, _ in ranges}.isdisjoint(last for _, _, last in ranges)
+    return range_notes([(first, last + (not half_open)) for _, first, last in ranges])
 
 
-def names_its_rows(piece: Piece) -> bool:
-    pair = closing_pair(piece.path)
-    return pair is not None and _rows(piece) in (pair[2] - pair[1], pair[2] - pair[1] + 1)
+def are_ranges(pieces: Sequence[Piece]) -> bool:
+    """Whether the numbers in the names are ranges: they fit the files' rows, or span equally many in most files."""
+    ranges = [named for piece in pieces if (named := closing_range(piece.path))]
+    if len(ranges) < len(pieces) or len({head for head, _, _ in ranges}) > 1:
+        return False
+    [(width, count)] = Counter(last - first for _, first, last in ranges).most_common(1)
+    return all(map(_names_its_rows, pieces)) or (width >= LEAST_RANGE and count > max(1, len(pieces) // 2))
+
+
+def _names_its_rows(piece: Piece) -> bool:
+    named = closing_range(piece.path)
+    return named is not None and _rows(piece) - (named[2] - named[1]) in (0, 1) and _rows(piece) > 0
 
 
 def check_one_reading(datasets: Sequence[Sequence[Piece]], listed: bool) -> None:
@@ -109,7 +119,7 @@ def _sort_of(piece: Piece) -> tuple[object, ...]:
 def _could_be_one_item(piece: Piece) -> bool:
     stem = stem_of(piece.path)
     is_table = any(dtype == "list" for dtype, _ in piece.shapes.values())
-    return not (is_table or without_counters(stem) != stem or names_its_rows(piece))
+    return not (is_table or without_counters(stem) != stem or _names_its_rows(piece))
 
 
 def _are_like_named(pieces: Sequence[Piece]) -> bool:
@@ -160,7 +170,7 @@ def _named_as_samples(pieces: Sequence[Piece]) -> bool:
 
 
 def _rows(piece: Piece) -> int:
-    return next((shape[0] for _, shape in piece.shapes.values() if shape), 0)
+    return next((shape[0] for _, shape in piece.shapes.values() if shape), (piece.counts_items and piece.count) or 0)
 
 
 def _two_readings(pieces: Sequence[Piece]) -> UsageError:

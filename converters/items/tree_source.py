@@ -39,7 +39,12 @@ class TreeSource(Source):
 
     def relate(self, pieces: list[Piece], scope: Scope) -> list[Piece]:
         pieces = fellows.without_strangers(pieces, scope.listed)
-        return fellows.with_notes(pieces, *fellows.reading_notes(pieces))
+        ranges = fellows.ranges_in_names(self.ranged(pieces))
+        return fellows.with_notes(pieces, *fellows.reading_notes(pieces), *ranges)
+
+    def ranged(self, pieces: list[Piece]) -> list[Piece]:
+        """Those whose names end in the range of items that they hold."""
+        return pieces if fellows.are_ranges(pieces) else []
 
     def read(self, piece: Piece) -> Iterator[Item | Batch]:
         return rule.items_in(self.open(piece).root, piece, self.options)

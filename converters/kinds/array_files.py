@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..batch import Batch, dicts_of
-from ..containers.opening import open_any
+from ..containers.opening import JSON_LINES_SUFFIXES, open_any
 from ..containers.tree import LongList, Tree
 from ..items import fellows
 from ..items.fields import transposed
@@ -26,6 +26,7 @@ class ArrayFiles(TreeSource):
 
     kind = "array-files"
     suffixes = ANY_CONTAINER
+    last_suffixes = JSON_LINES_SUFFIXES  # Beside arrays, such a file is their list.
     only_copies = True
     free_names = True
     has_documents = True
@@ -89,7 +90,7 @@ def _in_memory(tree: Tree) -> Tree:
     if type(root) is LongList:
         runs = (run if type(run) is list else [run] for run in root.runs(0, None))
         root = [row for run in runs for entry in run for row in (dicts_of(entry) if type(entry) is Batch else [entry])]
-    if type(root) is list and set(map(type, root)) == {dict}:
+    if type(root) is list and set(map(type, root)) == {dict} and any(root):
         root = {name: _stacked(column) for name, column in transposed(root).items()}
     return replace(tree, root=root)
 

@@ -4,11 +4,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from ..containers import opening
-from ..items import fellows
 from ..items.tree_source import TreeSource
 from ..names import series
-from ..scope import Scope
-from ..source import Piece
 
 ANY_CONTAINER = (
     *opening.ARRAY_SUFFIXES,
@@ -27,11 +24,6 @@ class Arrays(TreeSource):
 
     def dataset(self, path: Path) -> Path:
         return series(path)
-
-    def relate(self, pieces: list[Piece], scope: Scope) -> list[Piece]:
-        pieces = super().relate(pieces, scope)
-        ranged = [piece for piece in pieces if fellows.names_its_rows(piece)]
-        return fellows.with_notes(pieces, *fellows.ranges_in_names(ranged if len(ranged) == len(pieces) else []))
 
 
 class AnyArrays(Arrays):

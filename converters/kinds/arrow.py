@@ -16,6 +16,7 @@ from ..batch import Batch
 from ..containers.arrow.files import open_arrow
 from ..containers.opening import ARROW_SUFFIXES
 from ..containers.tree import LongList, Tree
+from ..items import fellows
 from ..items.tree_source import TreeSource
 from ..names import series
 from ..scope import Scope
@@ -62,7 +63,8 @@ class Arrow(TreeSource):
         named = [_partitions(scope.below(piece.path)) for piece in pieces]
         texts = {key for pairs in named for key, text in pairs.items() if text is not None and not _is_int32(text)}
         typed = [{k: v if v is None or k in texts else np.int32(v) for k, v in pairs.items()} for pairs in named]
-        return [replace(piece, details=pairs) for piece, pairs in zip(pieces, typed, strict=True)]
+        pieces = [replace(piece, details=pairs) for piece, pairs in zip(pieces, typed, strict=True)]
+        return fellows.with_notes(pieces, *fellows.ranges_in_names(self.ranged(pieces)))
 
     def open(self, piece: Piece, *, values: bool = True) -> Tree:
         tree = open_arrow(piece.path)

@@ -8,9 +8,10 @@ from typing import Any
 from ...format import ShardsetError
 from ..containers.file_bytes import COMPRESSED, starts_with
 from ..containers.json_lines import count_values, estimated_size, has_several_records, is_one_list, read_values
+from ..containers.opening import JSON_LINES_SUFFIXES
 from ..containers.tree import LongList, Tree
 from ..items.tree_source import TreeSource
-from ..names import COMPRESSION_SUFFIXES, series
+from ..names import series
 from ..source import Piece
 
 # Each worker decompresses all that comes before its share, so more shares would gain nothing.
@@ -22,10 +23,7 @@ class JsonLines(TreeSource):
     """A piece counts shares of the content, and its `details` are the bytes in a share."""
 
     kind = "json-lines"
-    suffixes = (
-        *(name + packed for name in (".jsonl", ".ndjson") for packed in ("", *COMPRESSION_SUFFIXES)),
-        *(f".json{packed}" for packed in COMPRESSION_SUFFIXES),
-    )
+    suffixes = JSON_LINES_SUFFIXES
     least_task_size = 16 << 20
 
     def claims(self, path: Path) -> bool:

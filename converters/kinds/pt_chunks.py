@@ -15,10 +15,9 @@ from ..containers.file_bytes import starts_with
 from ..containers.opening import TORCH_SUFFIXES
 from ..containers.pickle.files import TORCH_STREAM, is_torch_zip, open_pickle
 from ..containers.tree import Tree, beside
-from ..items import fellows, rule
+from ..items import rule
 from ..items.tree_source import TreeSource
 from ..names import LAYER, by_number, closing_pair, without_counters
-from ..scope import Scope
 from ..source import FileLayout, Piece
 
 
@@ -52,9 +51,8 @@ class PtChunks(TreeSource):
             first, last = repeats[0]
             yield f"Ranges repeat: {len(repeats)} of them, from {first}_{last} on, are in several runs. All are kept."
 
-    def relate(self, pieces: list[Piece], scope: Scope) -> list[Piece]:
-        pieces = super().relate(pieces, scope)
-        return fellows.with_notes(pieces, *fellows.ranges_in_names([piece for piece in pieces if _prompts(piece.path)]))
+    def ranged(self, pieces: list[Piece]) -> list[Piece]:
+        return [piece for piece in pieces if _prompts(piece.path)] or super().ranged(pieces)
 
     def open(self, piece: Piece, *, values: bool = True) -> Tree:
         return open_pickle(piece.path, values=values, checksums=piece.start == 0)

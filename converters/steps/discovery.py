@@ -66,6 +66,8 @@ def find(scope: Scope, sources: Sequence[Source], named: bool) -> Found:
     claims = _claims(unattached, sources) or _claims(visible, sources)  # --attach '*' means all the rest.
     if not claims and named and unattached and not scope.folders:
         claims = [(sources[-1], unattached)]
+    if not claims and (last := [path for path in unattached if path.name.endswith(sources[-1].last_suffixes)]):
+        claims = [(sources[-1], last)]
     claims = _without_bystanders(claims) if len(claims) > 1 else claims
     if len(claims) != 1:
         raise _undetected(scope.roots, visible, sources, claims)
@@ -126,4 +128,5 @@ def _undetected(
     found = f"only {some_of([path.name for path in files], 5)}" if files else "no files"
     kinds = ", ".join(source.kind for source in sources)
     hint = " --dtype is only for those; --cast changes a field's type." * kinds.endswith("raw-tokens")
+    hint += " To read files whatever they are called, list them, and name their kind with --from." * bool(files)
     return ShardsetError(f"{holds} {found}. Nothing there is of a kind that was looked for: {kinds}.{hint}", roots[0])

@@ -44,7 +44,8 @@ def _by_roles(source: Source, files: Sequence[Path]) -> dict[Roles, list[Path]]:
     if source.free_names and not all(in_names):
         in_names = [[] for _ in files]
     shared = len(Path(os.path.commonpath({path.parent for path in files})).parts)
-    roles = [(*_folder_roles(path.parent.parts[shared:]), *own) for path, own in zip(files, in_names, strict=True)]
+    folders = _without_columns([path.parent.parts[shared:] for path in files])
+    roles = [(*_folder_roles(names), *own) for names, own in zip(folders, in_names, strict=True)]
     common = set(roles[0]).intersection(*roles)
     groups: dict[Roles, list[Path]] = {}
     for path, own in zip(files, roles, strict=True):
@@ -53,6 +54,15 @@ def _by_roles(source: Source, files: Sequence[Path]) -> dict[Roles, list[Path]]:
             distinct.remove(role)
         groups.setdefault(tuple(dict.fromkeys(distinct)), []).append(path)
     return {own: groups[own] for own in sorted(groups, key=lambda own: by_number(Path(*own)))}
+
+
+def _without_columns(folders: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Beside `group=control`, the folder `group=test` holds a column's value, and is no split."""
+    pairs = {name.partition("=") for names in folders for name in names if "=" in name}
+    columns = {key for key, _, value in pairs if "split" not in key.lower() and not roles_in(f"{key}={value}")}
+    return [
+        tuple(name for name in names if "=" not in name or name.partition("=")[0] not in columns) for names in folders
+    ]
 
 
 @functools.lru_cache(maxsize=256)

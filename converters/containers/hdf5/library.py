@@ -22,6 +22,7 @@ from ....format.errors import BadValue
 from ...limits import HDF5_SECONDS, check_depth, check_fields, check_shape
 from ..file_bytes import mapped
 from ..tree import beside
+from ..values import text_or_bytes
 from .heaps import STRING, Heaps
 from .nodes import Encoded, InPlace, Spilled
 from .values import Attributes, as_leaf
@@ -90,8 +91,8 @@ class _Hdf5File:
 
         self.root.links.iterate(visit)
         if not strays:
-            return None, self.attributes.of(self.root), present, count
-        if present and self._is_group(b"%d" % (count - 1)):
+            return None, beside(self.attributes.of(self.root), self._user_block()), present, count
+        if present and isinstance(self._at_the_top(b"%d" % (count - 1)), h5g.GroupID):
             raise ShardsetError(
                 f"its top level holds {strays[0].decode(errors='replace')!r} beside groups named 0, 1, 2 and so on. "
                 "Such a layout needs a source of your own."
@@ -99,10 +100,14 @@ class _Hdf5File:
         nodes, attributes = dict[str, Any](), dict[str, Any]()
         self._collect(self.root, b"", "", 0, nodes, attributes)
         own = {name[1:]: value for name, value in attributes.items() if name.startswith("@")}
-        return nodes, beside(own, {name: value for name, value in attributes.items() if not name.startswith("@")}), 0, 0
+        inner = {name: value for name, value in attributes.items() if not name.startswith("@")}
+        return nodes, beside(beside(own, inner), self._user_block()), 0, 0
 
     def read_groups(self, start: int, stop: int) -> list[dict[str, Any]]:
-        """The first few of some numbered groups: datasets by their path, and attributes as `meta/<path>@<name>`."""
+        """The first few of some numbered groups: datasets by their path, and attributes as `meta/<path>@<name>`.
+
+        A numbered dataset stands for a group that has it as `values`.
+        """
         groups = []
         for number in range(start, min(stop, start + MOST_GROUPS)):
             link, nodes, attributes = b"%d" % number, dict[str, Any](), dict[str, Any]()
@@ -110,10 +115,8 @@ class _Hdf5File:
             self.links_followed = 0
             try:
                 if self.root.links.exists(link):
-                    group = _follow(self.root, link, self.root.links.get_info(link).type, link.decode())
-                    if not isinstance(group, h5g.GroupID):
-                        raise ShardsetError(f"{link.decode()!r} is not a group of datasets.")
-                    self._collect(group, link, "", 0, nodes, attributes)
+                    node = self._at_the_top(link)
+                    self._collect(node, link, "" if isinstance(node, h5g.GroupID) else "values", 0, nodes, attributes)
             except ShardsetError as error:
                 raise BadValue(error.problem, item=number) from None
             groups.append(beside(nodes, {f"meta/{name}": value for name, value in attributes.items()}))
@@ -143,8 +146,13 @@ class _Hdf5File:
             slow_read = min(size, 1 << 30) // SLOWEST_BYTES_A_SECOND
             signal.setitimer(signal.ITIMER_VIRTUAL, self.seconds + slow_read)
 
-    def _is_group(self, link: bytes) -> bool:
-        return isinstance(_follow(self.root, link, self.root.links.get_info(link).type, link.decode()), h5g.GroupID)
+    def _at_the_top(self, link: bytes) -> Any:
+        return _follow(self.root, link, self.root.links.get_info(link).type, link.decode())
+
+    def _user_block(self) -> dict[str, str | bytes]:
+        """What a program has written before HDF5's own header, without the zeros that pad it."""
+        content = bytes(self.data[: self.file.userblock_size]).rstrip(b"\0")
+        return {"user_block": text_or_bytes(content)} if content else {}
 
     def _collect(
         self, node: Any, address: bytes, name: str, depth: int, nodes: dict[str, Any], attributes: dict[str, Any]
@@ -210,7 +218,8 @@ class _Hdf5File:
             if labels := h5py.check_enum_dtype(dtype.base):
                 attributes[f"{path}@enum"] = labels
             step = chunk * max(1, ANSWER_BYTES // max(chunk * row_size, 1))
-            leaf_type = np.dtype(str if h5py.check_string_dtype(dtype.base) else dtype.base.str)
+            is_text = dtype.base.kind in "Mm" or h5py.check_string_dtype(dtype.base)
+            leaf_type = np.dtype(str if is_text else dtype.base.str)
             lazy = Encoded(address, members, leaf_type, shape + dtype.shape, step)
             nodes[path] = _member(whole, members) if is_small else lazy
 
@@ -249,7 +258,7 @@ def _members(dtype: np.dtype[Any], name: str) -> list[tuple[tuple[str, ...], np.
     """The path and type of each value in a record; a plain type has one, with an empty path."""
     if dtype.names:
         return [((member, *path), leaf) for member in dtype.names for path, leaf in _members(dtype[member], name)]
-    if h5py.check_ref_dtype(dtype.base) or dtype.base.kind not in "biufcSOV" or dtype.base.names:
+    if h5py.check_ref_dtype(dtype.base) or dtype.base.kind not in "biufcSOVMm" or dtype.base.names:
         raise ShardsetError(f"{name!r} has the type {dtype}; only numbers, text and records of those can be stored.")
     return [((), dtype)]
 

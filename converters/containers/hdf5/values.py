@@ -10,7 +10,7 @@ from h5py import h5o, h5r, h5s
 
 from ....format import ShardsetError
 from ..tree import beside
-from ..values import text_or_bytes
+from ..values import from_numpy, text_or_bytes
 
 _paths: dict[Any, dict[int, bytes]] = {}
 """Each object's path by its address, in the last file that had a reference. libhdf5 would search anew for each."""
@@ -79,7 +79,9 @@ def as_leaf(value: Any, target: Callable[[Any], Any] | None = None) -> Any:
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "SO":
             return [as_leaf(entry, target) for entry in value] if value.ndim else as_leaf(value[()], target)
-        return value.view(value.dtype.str)
+        return from_numpy(value.view(value.dtype.str))
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return from_numpy(np.asarray(value)).item()
     if isinstance(value, h5py.Reference):
         if target is None:
             raise ShardsetError("a dataset holds references; only numbers, text and records of those can be stored.")

@@ -28,6 +28,8 @@ def _printable(key: Any) -> Any:
     key = plain(key)
     if type(key) in (tuple, list):
         return tuple(map(_printable, key))
+    if type(key) is dict:  # The only one that can have been a key.
+        return complex(**key)
     if key is None or isinstance(key, str | bytes | int | float | complex | np.generic):
         return key.item() if isinstance(key, np.integer | np.bool_) else key
     raise TypeError

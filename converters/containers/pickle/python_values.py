@@ -1,6 +1,7 @@
-"""What the globals of Python's own containers and values stand for. Sets become lists, and times become text."""
+"""What the globals of Python's own containers and values stand for. Sets become lists; times and paths, text."""
 
 import datetime
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,10 @@ def _zone(offset: str, *name: str) -> datetime.timezone:
     return datetime.timezone(datetime.timedelta(microseconds=int(offset.removesuffix("us"))))
 
 
+def _path(kind: Any) -> Any:
+    return lambda *parts: str(kind(*parts))
+
+
 PYTHON_NAMES: dict[str, Any] = {
     # These are only ever a defaultdict's factory.
     **dict.fromkeys(f"builtins.{name}" for name in ("bool", "int", "long", "float", "str", "unicode", "tuple")),
@@ -66,6 +71,7 @@ PYTHON_NAMES: dict[str, Any] = {
     **dict.fromkeys(("builtins.range", "builtins.xrange"), _range),
     "collections.defaultdict": lambda *factory: {},
     "builtins.complex": lambda real, imag: {"real": float(real), "imag": float(imag)},
+    "builtins.slice": lambda start, stop, step: {"start": start, "stop": stop, "step": step},
     "array.array": lambda code, entries: np.array([+entry for entry in _list(entries)], _ARRAY_CODES[code]),
     "array._array_reconstructor": lambda kind, code, machine, data: np.frombuffer(data, _MACHINE_TYPES[machine]),
     "datetime.date": _time(datetime.date),
@@ -74,4 +80,10 @@ PYTHON_NAMES: dict[str, Any] = {
     "datetime.timedelta": _duration,
     "datetime.timezone": _zone,
     "decimal.Decimal": str.strip,
+    **{
+        f"{module}.{name}": _path(kind)
+        for module in ("pathlib", "pathlib._local")  # Python 3.13 has the second.
+        for kind in (PurePosixPath, PureWindowsPath)
+        for name in (kind.__name__, kind.__name__.removeprefix("Pure"))
+    },
 }

@@ -39,6 +39,8 @@ def _built_dtype(code: str, state: Any) -> np.dtype[Any]:
         code = f"{code}[{step:d}{unit if type(unit) is str else str(unit, 'ascii')}]"
     if code[0] != "V":
         return np.dtype(code).newbyteorder(byte_order)
+    if not (subarray or names):
+        raise ShardsetError("it holds numpy values of the type void, which is not read. Save them as bytes instead.")
     types = [subarray[0]] if subarray else [members[name][0] for name in names]
     if not all(isinstance(each, np.dtype) for each in types):  # as in `from_buffer`
         raise TypeError
@@ -134,7 +136,7 @@ _TORCH_TYPES = [np.dtype(spec) for spec in (*_STORAGE_TYPES.values(), *_NEWER_TY
 
 NAMES: dict[str, Any] = {
     **PYTHON_NAMES,
-    "numpy.ndarray": None,
+    **dict.fromkeys(("numpy.ndarray", "numpy.matrix", "numpy.memmap")),
     "numpy.dtype": _dtype,
     **{f"numpy.{core}.multiarray._reconstruct": reconstruct for core in ("core", "_core")},
     **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
