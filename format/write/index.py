@@ -69,14 +69,14 @@ def distinct(records: Ints) -> Ints:
 def described(
     stage: Stage,
     items: int,
-    drafts: Iterable[Draft],
+    drafts: Iterable[Draft | FieldEntry],
     parts: Iterable[Part],
     attachments: Iterable[Attachment],
     metadata: Mapping[str, Any],
     sources: Sequence[Store] = (),
 ) -> Manifest:
     """Write the index and the page sums, and return the manifest to commit. Linked shards are from `sources`."""
-    fields = tuple(settle(stage, draft) for draft in drafts)
+    fields = tuple(settle(stage, each) if isinstance(each, Draft) else each for each in drafts)
     manifest = Manifest("shardset", 1, items, fields, tuple(parts), tuple(attachments), dict(metadata))
     return msgspec.structs.replace(manifest, page_sums=sums_for(stage, manifest.shards(), sources))
 

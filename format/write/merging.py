@@ -13,9 +13,9 @@ from ..dtypes import Ints
 from ..errors import ShardsetError, StrPath, UsageError, located, os_errors, require_bool
 from ..read.field import Field
 from ..read.store import Store
-from ..spec.manifest import MAX_FIELDS, Part
+from ..spec.manifest import MAX_FIELDS, FieldEntry, Part
 from . import index
-from .linking import joined_metadata, link_attachments, link_values
+from .linking import joined_metadata, link_attachments, link_field, link_values
 from .recorder import FieldRecorder
 from .revision import require_current
 from .shards import SHARD_SIZE
@@ -93,7 +93,9 @@ def resplit(
         stage.commit(msgspec.structs.replace(manifest, joined_metadata=joined))
 
 
-def _join(stage: Stage, name: str, stores: Sequence[Store]) -> index.Draft:
+def _join(stage: Stage, name: str, stores: Sequence[Store]) -> index.Draft | FieldEntry:
+    if len(stores) == 1:  # Its index is right as it is.
+        return link_field(stage, name, stores[0].fields[name])
     fields = [store.fields.get(name) for store in stores]
     stretches = [Stretch.of(field, len(store)) for field, store in zip(fields, stores, strict=True)]
     return stacked(name, stretches, link_values(stage, name, filter(None, fields)))

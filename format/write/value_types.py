@@ -28,7 +28,8 @@ def unify(old: ValueType, new: ValueType) -> ValueType:
         for listed, empty in ((old, new), (new, old)):
             if listed.kind == "json" and (empty.kind, empty.rank, empty.firm) == ("array", 1, False):
                 return listed
-        raise ShardsetError(f'{conflict} A field holds one kind of value; declare it as "json" to mix plain ones.')
+        advice = 'declare it as "json" to mix plain ones, with --cast FIELD=json or with fields= of the Writer'
+        raise ShardsetError(f"{conflict} A field holds one kind of value; {advice}.")
     if old.rank != new.rank:
         raise ShardsetError(f"{conflict} A field has one rank: reshape the value, or give it a field of its own.")
     if not (old.firm and new.firm):
