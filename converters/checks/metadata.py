@@ -1,5 +1,6 @@
 """Compares the values of a file that belong to no item with its part's metadata, and their types with its `dtypes`."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +14,11 @@ from .values import same
 
 def check_attributes(tree: Tree, part: Part, store: Store) -> None:
     dtypes = _under(part.metadata, "dtypes")
+    spellings = defaultdict[str, list[str]](list)  # A name that was taken has an @ before it.
+    for key in part.metadata if tree.attributes else ():
+        spellings[key.lstrip("@")].append(key)
     for name, value in tree.attributes.items():
-        keys = [key for key in part.metadata if key.lstrip("@") == name.lstrip("@")]
+        keys = spellings[name.lstrip("@")]
         is_kept = any(_is_held(value, part.metadata[key], _under(dtypes, own)) for key in keys for own in keys)
         # Release 0.1.0 did not record the types of Arrow's columns, which their values show well enough.
         if not is_kept and not (name == "types" and "rules" not in store.metadata["conversion"]):

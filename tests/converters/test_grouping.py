@@ -55,6 +55,7 @@ def datasets(old, new, names, suffix, rows=None):
         ("shard_0", "backup/shard_0"),
         ("shard_0", "shard_0 (1)"),
         ("shard_0", "shard_0_old"),
+        ("data_v1", "data_v2"),
     ],
     ids=" and ".join,
 )
@@ -69,7 +70,9 @@ def test_datasets_are_named_by_what_tells_them_apart(old, new):
 
 
 @SUFFIXES
-@pytest.mark.parametrize("name", ["shard_{}_clean", "x.Part{:03}.y", "rank{0}_batch{0}_acts", "a-{}-of-2_text"])
+@pytest.mark.parametrize(
+    "name", ["shard_{}_clean", "x.Part{:03}.y", "rank{0}_batch{0}_acts", "a-{}-of-2_text", "featsPart{}"]
+)
 def test_a_counter_anywhere_makes_a_series(old, new, name, suffix):
     assert list(datasets(old, new, [name.format(n) for n in range(2)], suffix, [2, 5]).values()) == [7]
 
@@ -177,3 +180,32 @@ def test_numbered_folders_and_chance_words_do_not_make_fields_or_splits(old, new
     for name in ("spk1/0", "spk2/0", "spk1/train_whistle", "spk2/train_whistle"):
         save(old / f"{name}.npy", np.ones((2, 2)))
     assert_items(converted(old, new, kind="array-files"), [{"values": np.ones((2, 2))}] * 4)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".parquet", ".jsonl"])
+@pytest.mark.parametrize("name", ["a_{}_{}", "a-{}-{}"])
+def test_a_gap_between_ranges_is_named_in_any_series(old, new, name, suffix):
+    for first in (0, 3, 9):
+        save(old / f"{name.format(first, first + 3)}{suffix}", np.ones((3, 2)))
+    assert "The ranges in the names have gaps: no file holds 6 to 8." in convert(old, new).datasets[0].notes
+
+
+@pytest.mark.parametrize(
+    ("folders", "counts"),
+    [
+        (["group=test", "group=control"], [6]),
+        (["set=test", "set=train"], [3, 3]),
+        (["split=test", "split=other"], [3, 3]),
+        (["layer=1", "layer=2"], [3, 3]),
+    ],
+    ids=str,
+)
+def test_a_partition_is_a_split_only_if_it_says_so(old, new, folders, counts):
+    assert list(datasets(old, new, [f"{folder}/part-0" for folder in folders], ".parquet").values()) == counts
+
+
+def test_json_lines_are_files_of_items_unless_arrays_lie_beside_them(old, new):
+    save(old / "a.jsonl", np.ones((2, 2))), save(old / "b.jsonl", np.ones((1, 2)))
+    assert_items(converted(old, new, kind="array-files"), [{"values": np.ones((2, 2))}, {"values": np.ones((1, 2))}])
+    save(old / "c.npy", np.ones((3, 2)))
+    assert convert(old, new, kind="array-files", overwrite=True).skipped == [old / "a.jsonl", old / "b.jsonl"]

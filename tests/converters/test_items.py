@@ -93,7 +93,7 @@ def test_a_field_has_one_kind_whatever_the_order_and_the_cuts(old, new, values, 
     assert [item["v"] if described == "json" else item["v"].tolist() for item in store] == values[::step]
 
 
-@pytest.mark.parametrize("values", [[2**24 + 1, np.float32(1)], [X, np.float32(X)], [Y, X]], ids=str)
+@pytest.mark.parametrize("values", [[2**24 + 1, np.float32(1)], [X, [0.5, None]], [Y, X]], ids=str)
 def test_types_that_can_not_be_joined_exactly_name_the_cast(old, new, values):
     dump(old / "a.pkl", [{"v": value} for value in values])
     refused(old, new, "a.pkl: .*field 'v'.*--cast")
@@ -198,6 +198,12 @@ def test_a_record_of_nulls_is_not_a_null(old, new, name):
         SAVERS[name](old / name, changed)
         with pytest.raises(ShardsetError, match="field 's'"):
             verify(new)
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_an_empty_key_gets_a_name(old, new, name):
+    SAVERS[name](old / name, [{"": 7, "a": 1}])
+    assert_items(converted(old, new), [{"unnamed": 7, "a": 1}])
 
 
 def test_a_key_that_is_always_null_is_named(old, new):

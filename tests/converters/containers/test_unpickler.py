@@ -5,6 +5,7 @@ import collections
 import datetime
 import decimal
 import os
+import pathlib
 import pickle
 import pickletools
 
@@ -65,17 +66,24 @@ def test_pythons_own_containers_keys_and_times(old, new, protocol):
         "array": (array.array("h", [1, -2]), np.int16([1, -2])),
         "when": (datetime.datetime(2020, 1, 2, 3, tzinfo=datetime.timezone.utc), "2020-01-02 03:00:00+00:00"),
         "price": (decimal.Decimal("1.50"), "1.50"),
+        "path": (pathlib.PurePosixPath("/a/b.wav"), "/a/b.wav"),
         "wait": (np.timedelta64(5, "ms"), "5ms"),
         "days": (np.array(["12000-01-01"], "M8[D]"), ["12000-01-01"]),
         "halves": ([np.float16(1), np.float16(2)], np.float16([1, 2])),
     }
-    keyed = {"k": {(1, "a"): 1, None: 2, b"b": 3, 0.5: 4}, "c": collections.Counter("xx"), "r": np.ones(2, "i2,f4")}
+    keyed = {
+        "k": {(1, "a"): 1, None: 2, b"b": 3, 0.5: 4, 1j: 5},
+        "c": collections.Counter("xx"),
+        "r": np.ones(2, "i2,f4"),
+    }
     (old / "a.pkl").write_bytes(pickle.dumps([{key: given for key, (given, _) in pairs.items()} | keyed], protocol))
     expected = {key: stored for key, (_, stored) in pairs.items()} | {
         "r/f0": np.ones(2, "i2"),
         "r/f1": np.ones(2, "f4"),
     }
-    assert_items(converted(old, new), [expected | {"k/(1, 'a')": 1, "k/None": 2, "k/b": 3, "k/0.5": 4, "c/x": 2}])
+    assert_items(
+        converted(old, new), [expected | {"k/(1, 'a')": 1, "k/None": 2, "k/b": 3, "k/0.5": 4, "k/1j": 5, "c/x": 2}]
+    )
 
 
 @pytest.mark.parametrize(

@@ -172,7 +172,6 @@ def add_virtual(file, other):
         (lambda file, other: file.create_dataset("0/b", (2**40,), "f4", chunks=(9,)), "'b' would take .* limit"),
         (lambda file, other: file.create_group(str(10**12)), "an index up to item 1,000,000,000,000"),
         (lambda file, other: file.create_group("007"), "top level holds '007'"),
-        (lambda file, other: file.update({"1": np.arange(3)}), "'1' is not a group"),
         (lambda file, other: file.update({"0/b": file["0/a"].ref}), "only numbers, text and records"),
     ],
 )
@@ -197,6 +196,33 @@ def test_many_class_names_beside_the_columns_are_metadata(old, new):
     with h5py.File(old / "a.h5", "w") as file:
         file.update(x=np.eye(2), names=names)
     assert converted(old, new).parts[0].metadata == {"values": {"names": names}}
+
+
+def test_numbered_datasets_are_items(old, new):
+    with h5py.File(old / "a.h5", "w") as file:
+        file.update({"0": np.ones((2, 3)), "1": np.ones((1, 3))})
+        file["1"].attrs["label"] = "cat"
+    items = [{"values": np.ones((2, 3))}, {"values": np.ones((1, 3)), "meta/values@label": "cat"}]
+    assert_items(converted(old, new), items)
+
+
+@pytest.mark.parametrize("name", ["x", "0/x"])
+def test_what_a_user_block_holds_is_kept(old, new, name):
+    with h5py.File(old / "a.h5", "w", userblock_size=512) as file:
+        file[name] = np.ones((2, 3))
+    with (old / "a.h5").open("r+b") as file:
+        file.write(b"calibrated")
+    assert converted(old, new).parts[0].metadata == {"user_block": "calibrated"}
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(140_000, marks=pytest.mark.slow)])
+def test_times_keep_their_units(old, new, count):
+    waits, day = np.arange(count).astype("m8[ms]"), np.array("12000-01-02", "M8[D]")
+    with h5py.File(old / "a.h5", "w") as file:
+        file["wait"] = waits.astype(h5py.opaque_dtype(waits.dtype))
+        file.attrs["day"] = day.astype(h5py.opaque_dtype(day.dtype))
+    store = converted(old, new)
+    assert (len(store), store[1], store.parts[0].metadata) == (count, {"wait": "1ms"}, {"day": "12000-01-02"})
 
 
 def test_fields_can_name_a_group(old, new):
