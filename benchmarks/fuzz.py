@@ -19,7 +19,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["shardset"]):
-    from shardset.converters.containers.pickle import unpickler
+    from shardset.converters.containers.pickle import machine
     from shardset.converters.items.settling import Settler
     from shardset.converters.kinds.arrays import Arrays
     from shardset.converters.kinds.json_lines import JsonLines
@@ -118,7 +118,7 @@ def main():
         for number, seed in enumerate(seeds(target, folder)):
             (corpus / f"seed-{number}").write_bytes(seed)
     os.environ["SHARDSET_MAX_EXPANDED_BYTES"] = str(1 << 20)  # Every element is read, within the time limit.
-    unpickler.ALWAYS_REMEMBERED = 256  # so that short inputs take the paths of long pickles
+    machine.ALWAYS_REMEMBERED = 256  # so that short inputs take the paths of long pickles
     warnings.simplefilter("error")
     paths = [folder / name for name in names]
     atheris.Setup([sys.argv[0], str(corpus), "-timeout=5", *flags], lambda data: parse(source, paths, data))

@@ -15,7 +15,7 @@ from ..format.write.appending import check_mode
 from ..format.write.revision import Revision
 from ..format.write.shards import SHARD_SIZE
 from ..format.write.staging import require_folder
-from .items.fellows import check_one_reading
+from .items.readings import check_one_reading
 from .jobs.resuming import WorkFolder
 from .jobs.running import Progress
 from .jobs.workers import Workers

@@ -1,11 +1,10 @@
 """`verify`: shows that a dataset holds everything that its sources do, so that they can be deleted."""
 
-import itertools
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..format import ShardsetError, Store, UsageError, Violation
@@ -19,20 +18,16 @@ from .kinds.built_in import NAMED, candidates
 from .kinds.datasets import Datasets
 from .names import by_number, some_of
 from .report import Report, Summary
-from .rounds import finding
 from .rounds.checking import Check, holds_attachment
 from .rounds.ledger import Round, check_all_items_have_a_source, lost_fields, rounds_of
+from .rounds.pairing import paired
 from .scope import Scope, globs
 from .source import Source
-from .steps import allotting, discovery, grouping, planning
+from .steps import discovery, planning
 from .steps.allotting import Allotment
 from .steps.discovery import Found
 from .steps.planning import Input, Inventory
 from .steps.record import RULES, Record
-
-Roots = Sequence[Path] | None
-Find = Callable[[Scope], Found]
-Checking = tuple[list[Check], list[Allotment]]
 
 
 def verify(
@@ -68,8 +63,7 @@ def verify(
 
     rounds = [each for ledger in ledgers for each in ledger]
     with _blaming_the_rules(rounds[0].record):
-        plan = _by_place if len({tuple(each.roots) for each in rounds}) > 1 or len(rounds) > len(stores) else _in_order
-        checks, allotments = plan(dest, source, rounds, given, find)
+        checks, allotments = paired(dest, source, rounds, given, find)
         inventories = [inventory for allotment in allotments for inventory in allotment.inventories]
         owned = list(_inventories(stores, checks, inventories))
         calls = [call for check in checks for call in check.calls()]
@@ -87,40 +81,6 @@ def _checked_rounds(store: Store) -> list[Round]:
             store.path,
         )
     return rounds
-
-
-def _in_order(dest: Path, source: Source, rounds: Sequence[Round], given: Roots, find: Find) -> Checking:
-    """For datasets of one round each, whose files are in the order of their parts, wherever they lie."""
-    records = [each.record for each in rounds]
-    found = find(Scope(given or rounds[0].roots, records[0].ignore, records[0].attach))
-    available = grouping.datasets_in(found, join_listed=records[0].rules > 0 and not records[0].selected)
-    names = _names(dest, records, list(available), rounds[0].store.path != dest)
-    allotment = allotting.allot(found, available, names)
-    checks = [Check(source, each, own.inputs) for each, own in zip(rounds, allotment.inventories, strict=True)]
-    for check in checks:
-        _check_order(check)
-    return checks, [allotment]
-
-
-def _by_place(dest: Path, source: Source, rounds: Sequence[Round], given: Roots, find: Find) -> Checking:
-    located = finding.locate(rounds, given)
-    allotments = list(finding.allotments(located, find))
-    inputs = finding.inputs_by_round(located, [each for allotment in allotments for each in allotment.inventories])
-    is_parent = rounds[0].store.path != dest
-    if is_parent or not any(each.record.selected or not each.record.rules for each in rounds):
-        _check_converted(dest, [name for allotment in allotments for name in allotment.unselected], is_parent)
-    return [Check(source, each.round, own) for each, own in zip(located, inputs, strict=True)], allotments
-
-
-def _check_order(check: Check) -> None:
-    where = check.round.store.path
-    for each, part in itertools.zip_longest(check.inputs, check.round.parts):
-        if each is None:
-            raise ShardsetError(f"has the part {part.name!r}, but the sources have no such file.", where)
-        if part is None or part.name != each.name:
-            found = "nothing" if part is None else repr(part.name)
-            advice = " Add it with --append." * all(each.name != other.name for other in check.round.parts)
-            raise ShardsetError(f"comes next in the sources, but {where} has {found} there.{advice}", each.piece.path)
 
 
 def _inventories(stores: Sequence[Store], checks: Sequence[Check], found: Sequence[Inventory]) -> Iterator[Inventory]:
@@ -199,28 +159,6 @@ def _source(kind: str | Source | None, record: Record, dest: Path) -> Source:
     if (kind or record.kind) == Arrays.kind and not record.any_container:
         return Arrays(record.options)
     return candidates(kind or record.kind, record.options)[0]
-
-
-def _names(dest: Path, records: Sequence[Record], available: Sequence[str], is_parent: bool) -> list[str]:
-    """The datasets in the sources that `dest` stands for. Any other must be beside it, or have been set aside."""
-    names = list(available) if len(available) == len(records) == 1 else [record.dataset for record in records]
-    if missing := set(names) - set(available):
-        raise ShardsetError(f"the sources hold no dataset {min(missing)!r}, only {some_of(available)}.", dest)
-    if is_parent or not (records[0].selected or not records[0].rules):
-        _check_converted(dest, sorted(set(available) - set(names)), is_parent)
-    return names
-
-
-def _check_converted(dest: Path, others: Sequence[str], is_parent: bool) -> None:
-    for name in others:
-        if is_parent or not _is_converted(dest.parent / name, name):
-            raise ShardsetError(f"lacks the dataset {name!r} that the sources hold.", dest)
-
-
-def _is_converted(path: Path, name: str) -> bool:
-    with suppress(ShardsetError):
-        return Record.read(Store(path)).dataset == name
-    return False
 
 
 @contextmanager

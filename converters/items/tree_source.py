@@ -10,7 +10,7 @@ from ..containers.tree import Tree
 from ..options import Options
 from ..scope import Scope
 from ..source import FileLayout, Piece, Source
-from . import fellows, rule
+from . import fellows, readings, rule
 
 
 class TreeSource(Source):
@@ -40,7 +40,7 @@ class TreeSource(Source):
     def relate(self, pieces: list[Piece], scope: Scope) -> list[Piece]:
         pieces = fellows.without_strangers(pieces, scope.listed)
         ranges = fellows.ranges_in_names(self.ranged(pieces))
-        return fellows.with_notes(pieces, *fellows.reading_notes(pieces), *ranges)
+        return fellows.with_notes(pieces, *readings.reading_notes(pieces), *ranges)
 
     def ranged(self, pieces: list[Piece]) -> list[Piece]:
         """Those whose names end in the range of items that they hold."""

@@ -21,14 +21,23 @@ SHOWN = 12
 _TOKENS = frozenset({"sequence", "input_ids", "tokens", "chosen"})
 
 
-class ZstPickle(TreeSource):
+class _Pickles(TreeSource):
+    bare = "sequence"
+
+    def open(self, piece: Piece, *, values: bool = True) -> Tree:
+        return open_pickle(piece.path, values=values, checksums=piece.start == 0)
+
+    def layout(self, path: Path, tree: Tree) -> FileLayout:
+        return FileLayout("whole", self.bare) if _is_segment(path, tree, self.bare) else super().layout(path, tree)
+
+
+class ZstPickle(_Pickles):
     """`cached_src_<a>_<b>_tgt_<c>_<d>_shard_<k>.pkl.zst`: a compressed, pickled list of dicts for each bucket."""
 
     kind = "zst-pickle"
     suffixes = COMPRESSED_PICKLE_SUFFIXES
     attachments = ("buckets_meta.json",)
     least_task_size = 4 << 20
-    bare = "sequence"
 
     def claims(self, path: Path) -> bool:
         if super().claims(path) or _NAME.fullmatch(path.name):
@@ -37,12 +46,6 @@ class ZstPickle(TreeSource):
 
     def dataset(self, path: Path) -> Path:
         return path.parent
-
-    def open(self, piece: Piece, *, values: bool = True) -> Tree:
-        return open_pickle(piece.path, values=values)
-
-    def layout(self, path: Path, tree: Tree) -> FileLayout:
-        return FileLayout("whole", self.bare) if _is_segment(path, tree, self.bare) else super().layout(path, tree)
 
     def inspect(self, path: Path) -> Piece:
         usual = starts_as_list_of_dicts(path)
@@ -55,13 +58,12 @@ class ZstPickle(TreeSource):
         )
 
 
-class PklSegments(TreeSource):
+class PklSegments(_Pickles):
     """`<name>_<i>.pkl`: segments of a token stream, each a dict of 1-D tensors; and any other plain pickle."""
 
     kind = "pkl-segments"
     suffixes = PICKLE_SUFFIXES
     only_copies = True
-    bare = "sequence"
 
     def claims(self, path: Path) -> bool:
         return super().claims(path) or starts_with(path, *PICKLE)
@@ -72,12 +74,6 @@ class PklSegments(TreeSource):
             names[SHOWN - 2 : -1] = ["..."]
         if len(names) > 1:
             yield f"The files are joined in this order: {', '.join(names)}. To choose another, list them."
-
-    def open(self, piece: Piece, *, values: bool = True) -> Tree:
-        return open_pickle(piece.path, values=values, checksums=piece.start == 0)
-
-    def layout(self, path: Path, tree: Tree) -> FileLayout:
-        return FileLayout("whole", self.bare) if _is_segment(path, tree, self.bare) else super().layout(path, tree)
 
 
 def _is_segment(path: Path, tree: Tree, bare: str) -> bool:

@@ -9,8 +9,8 @@ from ...format import ShardsetError
 from ...format.dtypes import as_dtype
 from ..batch import Batch
 from ..containers.file_bytes import mapped, starts_with
-from ..containers.megatron_index import MAGIC, OLD_MAGIC, STEP, MegatronIndex, read_index
-from ..containers.tokens import load_tokens
+from ..containers.tokens.files import load_tokens
+from ..containers.tokens.megatron_index import MAGIC, OLD_MAGIC, STEP, MegatronIndex, read_index
 from ..containers.tree import LongList, Tree
 from ..items.tree_source import TreeSource
 from ..names import series

@@ -13,8 +13,8 @@ from ....format import ShardsetError
 from ...limits import check_shape
 from ..tree import Tagged
 from ..values import from_numpy
+from .machine import Unbuilt
 from .python_values import PYTHON_NAMES
-from .unpickler import Unbuilt
 
 
 @dataclass(frozen=True)

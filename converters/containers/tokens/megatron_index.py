@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...format import ShardsetError
-from ...format.dtypes import Array, DType
-from ...format.errors import located, os_errors
-from .file_bytes import mapped
+from ....format import ShardsetError
+from ....format.dtypes import Array, DType
+from ....format.errors import located, os_errors
+from ..file_bytes import mapped
 
 MAGIC = b"MMIDIDX\x00\x00"
 OLD_MAGIC = b"TNTIDX\x00\x00"

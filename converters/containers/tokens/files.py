@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...format import ShardsetError, UsageError
-from ...format.dtypes import Array, DType
-from .file_bytes import mapped, starts_with
+from ....format import ShardsetError, UsageError
+from ....format.dtypes import Array, DType
+from ..file_bytes import mapped, starts_with
+from ..npy import NPY, load_npy
+from ..opening import container_of
 from .megatron_index import DTYPES
-from .npy import NPY, load_npy
-from .opening import container_of
 
 # llm.c and modded-nanogpt put 256 int32 before the tokens: a magic number, a version and the count.
 _LLM_C_TYPES = {struct.pack("<ii", 20240520, 1): "<u2", struct.pack("<ii", 20240801, 7): "<u4"}

@@ -1,0 +1,1 @@
+"""Files of bare tokens, and the indexes that some have beside them."""
