@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...format import Part, ShardsetError, Store
+from ...format import Part, ShardsetError
 from ...format.dtypes import Array
 from ...format.write.values import elements_of
 from ..batch import Batch, entries
@@ -17,7 +17,7 @@ from ..containers.tree import LazyArray, LongList, Tagged
 from ..containers.values import ARRAYS, JSON_DTYPES, LISTS, SCALARS, plain, types_in
 from ..options import Options
 from ..source import FileLayout
-from .cursor import CHUNK_ITEMS, FieldCursor
+from .cursor import CHUNK_ITEMS, Cursors, FieldCursor
 from .metadata import check_value, has_value
 from .values import ValueCheck, read_value
 
@@ -25,15 +25,13 @@ STEP_BYTES = 32 << 20
 
 
 class Comparison:
-    """Of the items `start:stop` of a part, counted from its first."""
+    """Of some `items` of a part, at whose first the cursors stand. `start` and `stop` count from the part's first."""
 
-    def __init__(self, store: Store, options: Options, part: Part, layout: FileLayout, start: int, stop: int) -> None:
-        self.store, self.options, self.part, self.layout = store, options, part, layout
-        self.start, self.stop = start, stop
-        self.check = ValueCheck(store, options.declared())
-        self.cursors = {
-            name: FieldCursor(field, part.start + start, part.start + stop) for name, field in store.fields.items()
-        }
+    def __init__(
+        self, check: ValueCheck, options: Options, part: Part, layout: FileLayout, items: range, cursors: Cursors
+    ) -> None:
+        self.check, self.options, self.part, self.layout, self.cursors = check, options, part, layout, cursors
+        self.store, self.start, self.stop = check.store, items.start - part.start, items.stop - part.start
 
     def run(self, root: Any, start: int, stop: int | None) -> None:
         """`start` and `stop` are where the items lie in a list, which may count in a unit of its own."""

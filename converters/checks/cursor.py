@@ -44,6 +44,9 @@ class FieldCursor:
         return self._items.item(self._place)
 
 
+Cursors = dict[str, FieldCursor]
+
+
 def _present_values(field: Field, start: int, stop: int) -> Iterator[tuple[Ints, Ints, Ints]]:
     for first in range(start, stop, CHUNK_ITEMS):
         last = min(first + CHUNK_ITEMS, stop)

@@ -7,7 +7,9 @@ from ...format import Part, Store
 from ..options import Options
 from ..source import FileLayout, Piece, Source, reading
 from .comparison import Comparison
+from .cursor import FieldCursor
 from .metadata import check_attributes
+from .values import ValueCheck
 
 
 class FilePart(NamedTuple):
@@ -22,14 +24,30 @@ class FilePart(NamedTuple):
     start: int = 0
     stop: int | None = None
 
+    @property
+    def items(self) -> range:
+        return range(self.part.start, self.part.stop)[self.start : self.stop]
+
 
 def compare_files(source: Source, store: Store, options: Options, files: Sequence[FilePart]) -> None:
-    for piece, part, layout, start, stop in files:
-        count = part.stop - part.start
-        items = min(start, count), count if stop is None else min(stop, count)
-        with reading(piece.path):
-            tree = source.tree(piece)
-            Comparison(store, options, part, layout, *items).run(
-                tree.root, piece.start, None if stop is None else piece.stop
-            )
-            check_attributes(tree, part, store)
+    check = ValueCheck(store, options.declared())
+    for run in _adjacent(files):
+        # Files share the cursors, each of which costs as much to make as a small file does to compare.
+        start, stop = run[0].items.start, run[-1].items.stop
+        cursors = {name: FieldCursor(field, start, stop) for name, field in store.fields.items()}
+        for file in run:
+            with reading(file.piece.path):
+                tree = source.tree(file.piece)
+                comparison = Comparison(check, options, file.part, file.layout, file.items, cursors)
+                comparison.run(tree.root, file.piece.start, None if file.stop is None else file.piece.stop)
+                check_attributes(tree, file.part, store)
+
+
+def _adjacent(files: Sequence[FilePart]) -> list[list[FilePart]]:
+    """Runs of files whose items follow each other in the dataset."""
+    runs: list[list[FilePart]] = []
+    for file in files:
+        if not runs or runs[-1][-1].items.stop != file.items.start:
+            runs.append([])
+        runs[-1].append(file)
+    return runs

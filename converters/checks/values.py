@@ -78,10 +78,7 @@ class ValueCheck:
 def same(value: Any, found: Any, floats_for_ints: bool) -> bool:
     """Whether `found`, which is made of Python's own values, is the source's `value`."""
     if type(value) not in SCALARS:
-        value = plain(value)
-        value = value.tolist() if hasattr(value, "tolist") else value
-        if isinstance(value, Tagged | complex):
-            value = vars(value) if isinstance(value, Tagged) else {"real": value.real, "imag": value.imag}
+        value, found = _as_python(value), _as_python(found) if type(found) is complex else found
     if isinstance(value, list | tuple):
         if type(found) is not list or len(value) != len(found):
             return False
@@ -98,6 +95,14 @@ def same(value: Any, found: Any, floats_for_ints: bool) -> bool:
     if isinstance(value, bool) != isinstance(found, bool) or (type(found) is float and not floats_for_ints):
         return False
     return bool(value == found)
+
+
+def _as_python(value: Any) -> Any:
+    value = plain(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, complex):
+        return {"real": value.real, "imag": value.imag}
+    return vars(value) if isinstance(value, Tagged) else value
 
 
 def read_value(field: Field, place: Place) -> Any:

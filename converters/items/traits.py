@@ -120,7 +120,7 @@ def _traits_of_types(types: frozenset[type], rank: int) -> Traits:
         return Traits({f"empty {rank}"})
     if types <= _OF_TYPES.keys():
         return Traits({f"rank {rank}", *(_OF_TYPES[kind] for kind in types)})
-    return IRREGULAR if types <= {*_OF_TYPES, *LISTS, dict, type(None)} else FOREIGN
+    return IRREGULAR if types <= {*_OF_TYPES, *LISTS} or not types.isdisjoint({dict, type(None)}) else FOREIGN
 
 
 def _traits_of_integers(integers: Sequence[int]) -> set[str]:

@@ -21,6 +21,7 @@ from ..source import Piece
 
 FIELD = "features"
 LABELLED_RUN = 1000
+LEAST_ROWS_IN_A_RANGE = 8  # Fewer could fit a rank's numbers by chance.
 _READERS: dict[str, Callable[[Path, int], Iterator[dict[str, Any]]]] = {".tsv": read_audio_files, ".km": read_labels}
 
 
@@ -35,9 +36,7 @@ class NpyLen(TreeSource):
             return not path.with_suffix(".npy").exists()
         if path.suffix != ".npy":
             return False
-        pair = closing_pair(path)
-        # A rank's name marks a file that has lost its lengths.
-        return any(map(Path.exists, self.companions(path))) or bool(pair and pair[1] < pair[2])
+        return any(map(Path.exists, self.companions(path))) or _is_named_as_rank(path)
 
     def companions(self, path: Path) -> list[Path]:
         return [path.with_suffix(".len"), path.with_suffix(".lengths")] if path.suffix == ".npy" else []
@@ -136,6 +135,14 @@ class NpyLen(TreeSource):
         if len(found) > 1:
             raise ShardsetError(f"both {found[0].name} and {found[1].name} lie beside it. Move one away.", path)
         return found[0]
+
+
+def _is_named_as_rank(path: Path) -> bool:
+    """Such a file has lost its lengths, unless the numbers are the range of its rows, as in `emb_0_1000.npy`."""
+    _, first, last = closing_pair(path) or ("", 0, 0)
+    if last - first < LEAST_ROWS_IN_A_RANGE:
+        return first < last
+    return load_npy(path).shape[:1] not in [(last - first,), (last - first + 1,)]
 
 
 def _count_and_total(path: Path) -> tuple[int, int]:

@@ -185,9 +185,9 @@ def test_numbered_folders_and_chance_words_do_not_make_fields_or_splits(old, new
 @pytest.mark.parametrize("suffix", [".npy", ".parquet", ".jsonl"])
 @pytest.mark.parametrize("name", ["a_{}_{}", "a-{}-{}"])
 def test_a_gap_between_ranges_is_named_in_any_series(old, new, name, suffix):
-    for first in (0, 3, 9):
-        save(old / f"{name.format(first, first + 3)}{suffix}", np.ones((3, 2)))
-    assert "The ranges in the names have gaps: no file holds 6 to 8." in convert(old, new).datasets[0].notes
+    for first in (0, 10, 30):
+        save(old / f"{name.format(first, first + 10)}{suffix}", np.ones((10, 2)))
+    assert "The ranges in the names have gaps: no file holds 20 to 29." in convert(old, new).datasets[0].notes
 
 
 @pytest.mark.parametrize(

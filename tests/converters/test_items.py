@@ -133,6 +133,12 @@ def test_verify_sees_another_type_in_lists_of_numbers(old, new, other):
         verify(new)
 
 
+def test_lists_of_complex_numbers(old, new):
+    dump(old / "a.pkl", [{"v": [np.complex64(1j)], "w": [np.complex64(2), None]}])
+    item = {"v": np.complex64([1j]), "w": [{"real": 2.0, "imag": 0.0}, None], "w@dtypes": ["complex64[]", None]}
+    assert_items(converted(old, new), [item])
+
+
 def test_a_key_may_be_named_like_the_types_of_another(old, new):
     dump(old / "a.pkl", [{"v": [1, None], "v@dtypes": "mine"}])
     assert converted(old, new)[0]["v@dtypes"] == "mine"

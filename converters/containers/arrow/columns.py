@@ -12,52 +12,26 @@ from ....format import ShardsetError
 from ...batch import Batch, entries
 from ...extras import extra
 from ...limits import check_depth, check_fields
-from ..tree import Uneven, beside
-from ..values import from_json, text_or_bytes
+from ..tree import Uneven
+from ..values import from_json
 
-MOST_CATEGORIES = 10_000
 HOLDS_JSON = {b"shardset": b"json"}  # the metadata of a column of text that `export` made of a JSON field
 
 
 @functools.cache
-def _pa() -> Any:
+def pyarrow() -> Any:
     return extra("pyarrow", "arrow")
 
 
-def describe(schema: Any, first_batch: Callable[[], Any]) -> dict[str, Any]:
-    """What the values alone don't tell: the columns' types, their categories, and the metadata, such as class names."""
-    described: dict[str, Any] = {"types": {column.name: _type_name(column.type) for column in schema}}
-    if notes := {column.name: _texts(column.metadata) for column in schema if column.metadata}:
-        described["column_metadata"] = notes
-    if has_dictionaries(schema) and (batch := first_batch()) is not None:
-        batch.validate(full=True)
-        columns = zip(schema.names, batch.columns, strict=True)
-        found = {name: column.dictionary for name, column in columns if hasattr(column, "dictionary")}
-        described["categories"] = {
-            name: _python(names) for name, names in found.items() if len(names) <= MOST_CATEGORIES
-        }
-    return beside(described, _texts(schema.metadata or {}))
-
-
-def _type_name(kind: Any) -> str:
-    """A library's own type reads as its storage unless the library is loaded, and both must give one result."""
-    return str(kind.storage_type if isinstance(kind, _pa().ExtensionType) else kind)
-
-
-def _texts(metadata: dict[bytes, bytes]) -> dict[str, Any]:
-    pairs = ((str(text_or_bytes(key)), value) for key, value in metadata.items())
-    return {key: text_or_bytes(value) for key, value in pairs if not key.startswith("ARROW:extension")}
-
-
 def has_dictionaries(schema: Any) -> bool:
-    return any(map(_pa().types.is_dictionary, schema.types))
+    return any(map(pyarrow().types.is_dictionary, schema.types))
 
 
 def decoded(batch: Any) -> Any:
     """With its dictionaries expanded, so that its size is the one that it will have."""
     if not has_dictionaries(batch.schema):
         return batch
-    return _pa().RecordBatch.from_arrays(list(map(_unwrapped, batch.columns)), batch.schema.names)
+    return pyarrow().RecordBatch.from_arrays(list(map(_unwrapped, batch.columns)), batch.schema.names)
 
 
 def as_batch(batch: Any) -> Batch:
@@ -81,10 +55,10 @@ def _columns(names: Sequence[str], columns: Sequence[Any], depth: int) -> Iterat
     """The members of a struct become the columns `<column>/<member>`. One whose members are all null stays whole."""
     check_depth(depth)
     for name, column in zip(names, map(_unwrapped, columns), strict=True):
-        if isinstance(column, _pa().StructArray) and column.type.num_fields:
+        if isinstance(column, pyarrow().StructArray) and column.type.num_fields:
             yield from _columns([f"{name}/{member.name}" for member in column.type], column.flatten(), depth + 1)
             if (hollow := _records_of_nulls(column)).any():
-                yield name, _pa().array([dict.fromkeys(column.type.names) if is_so else None for is_so in hollow])
+                yield name, pyarrow().array([dict.fromkeys(column.type.names) if is_so else None for is_so in hollow])
         else:
             yield name, column
 
@@ -98,7 +72,7 @@ def _records_of_nulls(column: Any) -> Any:
 
 def _unwrapped(column: Any) -> Any:
     """Without the encodings and extensions that only wrap values. A tensor's type holds its shape, so it stays."""
-    pa = _pa()
+    pa = pyarrow()
     if isinstance(column, pa.DictionaryArray):
         return _unwrapped(column.dictionary_decode())
     if isinstance(column, pa.RunEndEncodedArray):
@@ -111,18 +85,18 @@ def _unwrapped(column: Any) -> Any:
 def _as_values(column: Any) -> tuple[Any, Any]:
     """One array, with lengths if the rows are lists; or else a list of each row's value."""
     if not _holds_numbers(column.type):
-        return _python(column), None
+        return python_rows(column), None
     if column.null_count:
         return _with_nulls(column, lambda valid: entries(*_as_values(valid))), None
     if (array := _regular(column)) is not None:
         return array, None
     if not _is_list(column.type):  # Tensors with nulls among their elements.
-        return list(map(Uneven, _python(column))), None
+        return list(map(Uneven, python_rows(column))), None
     if (array := _regular(column.flatten())) is not None:
         return array, column.value_lengths().to_numpy()
     arrays = [_regular(row.values) for row in column]
     if any(array is None for array in arrays):
-        return list(map(Uneven, _python(column))), None
+        return list(map(Uneven, python_rows(column))), None
     return arrays, None
 
 
@@ -132,13 +106,13 @@ def _with_nulls(column: Any, convert: Callable[[Any], Any]) -> list[Any]:
 
 
 def _is_list(kind: Any) -> bool:
-    pa = _pa()
+    pa = pyarrow()
     return type(kind) in (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 
 def _holds_numbers(kind: Any) -> bool:
-    types = _pa().types
-    if isinstance(kind, _pa().BaseExtensionType):
+    types = pyarrow().types
+    if isinstance(kind, pyarrow().BaseExtensionType):
         return _holds_numbers(kind.storage_type)
     if _is_list(kind) or types.is_dictionary(kind):
         return _holds_numbers(kind.value_type)
@@ -150,7 +124,7 @@ def _regular(column: Any) -> Any:
     column = _unwrapped(column)
     if column.null_count:
         return None
-    if isinstance(column, _pa().FixedShapeTensorArray):
+    if isinstance(column, pyarrow().FixedShapeTensorArray):
         flat = _regular(column.storage)
         return None if flat is None else _as_tensors(flat, column.type)
     if not _is_list(column.type):
@@ -168,9 +142,9 @@ def _as_tensors(flat: Any, kind: Any) -> Any:
     return flat.reshape(len(flat), *kind.shape).transpose(0, *(1 + axis for axis in axes))
 
 
-def _python(column: Any) -> list[Any]:
+def python_rows(column: Any) -> list[Any]:
     """Each row as Python's own values. Times and decimals are text, and a map is a list of pairs."""
-    pa, column = _pa(), _unwrapped(column)
+    pa, column = pyarrow(), _unwrapped(column)
     kind = column.type
     if pa.types.is_interval(kind):
         return [row and list(row) for row in column.to_pylist()]
@@ -179,24 +153,24 @@ def _python(column: Any) -> list[Any]:
     if not (pa.types.is_nested(kind) or isinstance(column, pa.FixedShapeTensorArray)) or pa.types.is_union(kind):
         return list(column.to_pylist())
     if column.null_count:
-        return _with_nulls(column, _python)
+        return _with_nulls(column, python_rows)
     if isinstance(column, pa.FixedShapeTensorArray):
-        flat = np.array(_python(column.storage), object).reshape(len(column), math.prod(kind.shape))
+        flat = np.array(python_rows(column.storage), object).reshape(len(column), math.prod(kind.shape))
         return list(_as_tensors(flat, kind).tolist())
     if isinstance(column, pa.StructArray):
-        members = dict(zip((member.name for member in kind), map(_python, column.flatten()), strict=True))
+        members = dict(zip((member.name for member in kind), map(python_rows, column.flatten()), strict=True))
         if len(members) < kind.num_fields:
             raise ShardsetError(f"two members of {kind} have the same name.")
         return [{name: values[row] for name, values in members.items()} for row in range(len(column))]
     if isinstance(column, pa.MapArray):
         offsets = column.offsets.to_numpy()
-        pairs = _python(column.values[offsets[0] : offsets[-1]])
+        pairs = python_rows(column.values[offsets[0] : offsets[-1]])
         return list(entries([list(pair.values()) for pair in pairs], np.diff(offsets)))
-    return list(entries(_python(column.flatten()), column.value_lengths().to_numpy()))
+    return list(entries(python_rows(column.flatten()), column.value_lengths().to_numpy()))
 
 
 def _as_text(column: Any) -> list[str | None]:
-    pa, kind = _pa(), column.type
+    pa, kind = pyarrow(), column.type
     if pa.types.is_duration(kind):
         return [None if count is None else f"{count}{kind.unit}" for count in column.view(pa.int64()).to_pylist()]
     if not (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):

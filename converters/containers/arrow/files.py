@@ -11,7 +11,8 @@ from ...batch import Batch
 from ...extras import extra
 from ..file_bytes import starts_with
 from ..tree import LongList, Tree
-from .columns import as_batch, decoded, describe, has_dictionaries
+from .columns import as_batch, decoded, has_dictionaries, pyarrow
+from .schema import describe
 
 PARQUET = b"PAR1"
 ARROW_FILE = b"ARROW1"
@@ -25,11 +26,12 @@ def open_arrow(path: Path) -> Tree:
         with _parquet(path) as file:
             # Some writers leave the footer's own total wrong, and readers go by the row groups.
             count, schema = sum(_group_sizes(file)), file.schema_arrow
-            attributes = describe(schema, lambda: next(file.iter_batches(1, use_threads=False), None))
+            first_rows = file.iter_batches(1, use_threads=False)
+            attributes = describe(schema, lambda: next(first_rows, None), file.metadata.metadata or {})
     else:
         count = sum(map(len, _arrow_batches(path)))
-        with extra("pyarrow", "arrow").memory_map(str(path)) as file:
-            attributes = describe(_ipc_reader(path, file).schema, lambda: next(_arrow_batches(path), None))
+        with pyarrow().memory_map(str(path)) as file:
+            attributes = describe(_ipc_reader(path, file).schema, lambda: next(_arrow_batches(path), None), {})
     return Tree(LongList(functools.partial(_read_rows, path, count), count), attributes)
 
 
@@ -52,12 +54,12 @@ def _gathered(batches: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
         while size < BATCH_BYTES // 2 and rows < MOST_ROWS // 4 and (following := next(batches, None)):
             run.append(following[1])
             rows, size = rows + len(run[-1]), size + run[-1].nbytes
-        yield row, batch if len(run) == 1 else extra("pyarrow", "arrow").concat_batches(run)
+        yield row, batch if len(run) == 1 else pyarrow().concat_batches(run)
 
 
 def _next_size(batch: Any, size: int) -> int:
     """How many rows to decode after `batch`. Their encoded size is no guide: repeated text is stored only once."""
-    pa = extra("pyarrow", "arrow")
+    pa = pyarrow()
     most = MOST_ROWS if all(map(pa.types.is_primitive, batch.schema.types)) else MOST_VARYING_ROWS
     return max(1, min(most, 4 * size, BATCH_BYTES * len(batch) // max(int(batch.nbytes), 1)))
 
@@ -97,12 +99,12 @@ def _arrow_rows(path: Path, first: int) -> Iterator[tuple[int, Any]]:
 
 
 def _ipc_reader(path: Path, file: Any) -> Any:
-    ipc = extra("pyarrow", "arrow").ipc
+    ipc = pyarrow().ipc
     return ipc.open_file(file) if starts_with(path, ARROW_FILE) else ipc.open_stream(file)
 
 
 def _arrow_batches(path: Path) -> Iterator[Any]:
-    with extra("pyarrow", "arrow").memory_map(str(path)) as file:
+    with pyarrow().memory_map(str(path)) as file:
         reader, is_stream = _ipc_reader(path, file), not starts_with(path, ARROW_FILE)
         yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
         # A stream that is cut between two batches reads like a whole one.

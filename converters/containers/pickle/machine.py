@@ -1,4 +1,4 @@
-"""The state in which a pickle is read, and the steps that its opcodes take. Only the caller's own functions are called."""
+"""The state in which a pickle is read, and the steps that opcodes take. Only the caller's functions are called."""
 
 import functools
 import pickle

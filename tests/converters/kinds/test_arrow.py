@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.conversions import assert_items, converted, refused
 
-from shardset.converters import convert, from_json
+from shardset.converters import convert, from_json, verify
 from shardset.converters.containers.arrow.files import BATCH_BYTES, open_arrow
 
 ROWS = [
@@ -130,3 +130,35 @@ def test_repeated_text_is_decoded_a_little_at_a_time(old):
     pq.write_table(pa.table({"text": ["a" * 100_000] * 300}), old / "a.parquet")
     sizes = [len(batch.values["text"]) for batch in open_arrow(old / "a.parquet").root.runs(0, None)]
     assert sum(sizes) == 300 and 10 < max(sizes) <= 2 * BATCH_BYTES // 100_000
+
+
+class Place(pa.ExtensionType):
+    def __init__(self):
+        super().__init__(pa.binary(), "test.place")
+
+    def __arrow_ext_serialize__(self):
+        return b"on Earth"
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage, serialized):
+        return cls()
+
+
+def test_metadata_of_the_footer_of_members_and_of_a_librarys_type_is_kept(old, new):
+    sizes = pa.DictionaryArray.from_arrays([1], ["S", "L"], ordered=True)
+    shirts = pa.StructArray.from_arrays([sizes], fields=[pa.field("size", sizes.type, metadata={"scale": "EU"})])
+    table = pa.table({"shirt": shirts, "place": Place().wrap_array(pa.array([b"x"]))})
+    with pq.ParquetWriter(old / "a.parquet", table.schema) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"licence": "CC0"})
+    metadata = converted(old, new).parts[0].metadata
+    assert (metadata["licence"], metadata["categories"]) == ("CC0", {"shirt/size": ["S", "L"]})
+    assert metadata["column_metadata"] == {
+        "shirt/size": {"scale": "EU"},
+        "place": {"ARROW:extension:name": "test.place", "ARROW:extension:metadata": "on Earth"},
+    }
+    pa.register_extension_type(Place())
+    try:
+        verify(new)
+    finally:
+        pa.unregister_extension_type("test.place")
