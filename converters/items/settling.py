@@ -90,8 +90,7 @@ class Settler:
     def _column(self, name: str, column: Any, lengths: Array | None) -> _Settled:
         if type(column) in LISTS and lengths is None:
             return self._list(name, column)
-        is_numbers = type(column) is np.ndarray and column.dtype.kind not in "OSUT"
-        if self._learn(name, traits_of(column) if is_numbers else NONE) == AS_JSON:
+        if self._learn(name, _traits_of_rows(column, is_ragged=lengths is not None)) == AS_JSON:
             return self._list(name, list(entries(column, lengths)))
         return _Settled(column, None, lengths)
 
@@ -111,13 +110,14 @@ class Settler:
 
     def _value(self, name: str, value: Any, form: StoredAs) -> _Settled:
         if form.type is None and (type(value) is dict or type(value) in LISTS) and name not in self.declared:
-            form = stored_as(traits_of(value))  # It lies among arrays, and the Writer says if it does not fit them.
+            own = stored_as(traits_of(value))  # It lies among arrays, and the Writer says if it does not fit them.
+            form = own if value or own == AS_JSON else own._replace(rank=max(own.rank, form.rank))
         if form == AS_JSON:
             return self._json(name, value)
         if form.type in (None, "text", "bytes", type(value).__name__) or type(value) is np.ndarray:
             return _Settled(value)
         array = _exactly(name, value, form)
-        array = array.reshape(array.shape + (0,) * (form.rank - array.ndim))  # `[]` has no rank of its own.
+        array = array.reshape(array.shape + (0,) * (form.rank - array.ndim))
         return _Settled(array, self._dtypes(value) if _loses_types(self.traits[name], form) else None)
 
     def _json(self, name: str, value: Any) -> _Settled:
@@ -147,6 +147,12 @@ def _dtypes_field(name: str, others: Collection[str]) -> str:
     return field
 
 
+def _traits_of_rows(array: Any, is_ragged: bool) -> Traits:
+    if type(array) is not np.ndarray or array.dtype.kind in "OSUT":
+        return NONE
+    return traits_of_dtype(array.dtype, array.ndim if is_ragged else array.ndim - 1) if array.size else HOLLOW
+
+
 def _traits_of_column(values: Sequence[Any]) -> tuple[Traits, Any]:
     """Also the values' entries end to end, if they are scalars or flat lists, which most are."""
     types = set(map(type, values))
@@ -162,7 +168,8 @@ def _traits_of_column(values: Sequence[Any]) -> tuple[Traits, Any]:
                 return traits_of_entries([low, high], 1), integers
         return traits_of_entries(flat, 1), flat
     if types == {np.ndarray}:
-        return HOLLOW.union(*map(traits_of_dtype, {array.dtype for array in values if array.size})), None
+        sorts = {(array.dtype, array.ndim) for array in values if array.size}
+        return HOLLOW.union(*itertools.starmap(traits_of_dtype, sorts)), None
     return NONE.union(*map(traits_of, values)), None
 
 

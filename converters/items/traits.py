@@ -5,7 +5,7 @@ they alone decide how it is stored. So the result never depends on which value c
 
     bool, int, float, text, bytes    holds such a value of Python's
     number <dtype>                   holds such a number of numpy's
-    dtype <dtype>                    is an array of this type
+    dtype <dtype>, axes <n>          is such an array
     rank <n>, empty <n>              has its entries, or no entries at all, this many lists deep
     negative, unsigned, inexact      holds an integer below 0, above any int64, or that no float64 equals
     uneven                           is an `Uneven`
@@ -37,7 +37,10 @@ _INTEGERS = {int, *(kind for kind in NUMPY_NUMBERS if issubclass(kind, np.intege
 
 
 class StoredAs(NamedTuple):
-    """`type` is a dtype's name, "text", "bytes" or "json"; or None, to leave each value as it is."""
+    """`type` is a dtype's name, "text", "bytes" or "json"; or None, to leave each value as it is.
+
+    An empty list has no rank of its own, and takes `rank`.
+    """
 
     type: str | None = None
     rank: int = 0
@@ -47,8 +50,8 @@ AS_JSON = StoredAs("json")
 
 
 @functools.cache
-def traits_of_dtype(dtype: DType) -> Traits:
-    return Traits({f"dtype {dtype.name}"})
+def traits_of_dtype(dtype: DType, axes: int = 0) -> Traits:
+    return Traits({f"dtype {dtype.name}", f"axes {axes}"})
 
 
 def traits_of(value: Any) -> Traits:
@@ -56,7 +59,7 @@ def traits_of(value: Any) -> Traits:
     if kind in _OF_TYPES:
         return traits_of_entries([value], 0)
     if kind is np.ndarray or isinstance(value, np.number):
-        return traits_of_dtype(value.dtype) if value.size else HOLLOW
+        return traits_of_dtype(value.dtype, value.ndim) if value.size else HOLLOW
     if kind is Uneven:
         return Traits({"uneven"})
     if kind in LISTS:
@@ -86,8 +89,7 @@ def stored_as(traits: Traits) -> StoredAs:
         return StoredAs()
     rank = _common_rank(traits)
     if _named(traits, "dtype"):
-        dtype = _among_floats(traits)
-        return StoredAs() if rank is None or dtype is None else StoredAs(dtype, rank)
+        return _among_arrays(traits, rank)
     if rank is None:
         return AS_JSON
     sorts = traits.intersection(_SORTS.values())
@@ -138,6 +140,13 @@ def _common_rank(traits: Traits) -> int | None:
     ranks, empty = ({int(rank) for rank in _named(traits, word)} for word in ("rank", "empty"))
     rank = max(ranks | empty, default=0)
     return rank if ranks <= {rank} and "irregular" not in traits else None
+
+
+def _among_arrays(traits: Traits, rank: int | None) -> StoredAs:
+    if rank is not None and (dtype := _among_floats(traits)):
+        return StoredAs(dtype, rank)
+    axes = max(map(int, _named(traits, "axes")))
+    return StoredAs(None, axes if "empty 1" in traits and axes > 1 else 0)
 
 
 def _among_floats(traits: Traits) -> str | None:

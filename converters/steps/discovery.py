@@ -21,6 +21,7 @@ _LITTER = re.compile(
 )
 # These often lie beside other data, as its statistics or its list of files. They yield to a larger kind.
 _OFTEN_BESIDE = re.compile(r".*\.(npz|jsonl?|ndjson)(\.\w+)?", re.DOTALL)
+Claim = tuple[Source, list[Path]]
 
 
 @dataclass(frozen=True)
@@ -51,30 +52,39 @@ def absolute(paths: StrPath | Iterable[StrPath]) -> list[Path]:
 
 def find(scope: Scope, sources: Sequence[Source], named: bool) -> Found:
     """If the user `named` the kind, the last of the `sources` takes listed files whatever they are called."""
+    origins = _origins(scope)
+    ignored = {path for path in origins if scope.ignores(path)}
+    visible = [path for path in origins if path.is_file() and path not in ignored and not scope.is_hidden(path)]
+    for path in visible:
+        if path.name == MANIFEST and is_dataset(path.parent):
+            raise UsageError("is a shardset dataset already. Name only the files to convert.", path.parent)
+    source, files = _of_one_kind(scope, visible, sources, takes_any=named and not scope.folders)
+    others = sorted(origins.keys() - ignored - set(files), key=by_number)
+    files.sort(key=lambda path: (origins[path], source.order(path)))
+    return Found(source, scope, files, others, sorted(ignored, key=by_number))
+
+
+def _origins(scope: Scope) -> dict[Path, int]:
+    """Every path under the sources, with the number of the one that holds it."""
     origins: dict[Path, int] = {}
     for number, root in enumerate(scope.roots):
         with os_errors(root, "read it"):
             for path in _walk(root, scope, set()) if root.is_dir() else [root]:
                 if origins.setdefault(path, number) != number:
                     raise UsageError("is given twice, so its items would be too.", path)
-    ignored = {path for path in origins if scope.ignores(path)}
-    visible = [path for path in origins if path.is_file() and path not in ignored and not scope.is_hidden(path)]
-    for path in visible:
-        if path.name == MANIFEST and is_dataset(path.parent):
-            raise UsageError("is a shardset dataset already. Name only the files to convert.", path.parent)
+    return origins
+
+
+def _of_one_kind(scope: Scope, visible: list[Path], sources: Sequence[Source], takes_any: bool) -> Claim:
     unattached = [path for path in visible if not scope.attaches(path)]
     claims = _claims(unattached, sources) or _claims(visible, sources)  # --attach '*' means all the rest.
-    if not claims and named and unattached and not scope.folders:
-        claims = [(sources[-1], unattached)]
-    if not claims and (last := [path for path in unattached if path.name.endswith(sources[-1].last_suffixes)]):
-        claims = [(sources[-1], last)]
+    if not claims:
+        rest = [path for path in unattached if takes_any or path.name.endswith(sources[-1].last_suffixes)]
+        claims = [(sources[-1], rest)] if rest else []
     claims = _without_bystanders(claims) if len(claims) > 1 else claims
     if len(claims) != 1:
         raise _undetected(scope.roots, visible, sources, claims)
-    source, files = claims[0]
-    others = sorted(origins.keys() - ignored - set(files), key=by_number)
-    files.sort(key=lambda path: (origins[path], source.order(path)))
-    return Found(source, scope, files, others, sorted(ignored, key=by_number))
+    return claims[0]
 
 
 def _walk(folder: Path, scope: Scope, seen: set[Path]) -> Iterator[Path]:
@@ -93,7 +103,7 @@ def _walk(folder: Path, scope: Scope, seen: set[Path]) -> Iterator[Path]:
             yield path
 
 
-def _claims(files: list[Path], sources: Sequence[Source]) -> list[tuple[Source, list[Path]]]:
+def _claims(files: list[Path], sources: Sequence[Source]) -> list[Claim]:
     claims = []
     for source in sources:
         claimed = [path for path in files if _is_claimed(source, path)]
@@ -105,7 +115,7 @@ def _claims(files: list[Path], sources: Sequence[Source]) -> list[tuple[Source, 
     return claims
 
 
-def _without_bystanders(claims: list[tuple[Source, list[Path]]]) -> list[tuple[Source, list[Path]]]:
+def _without_bystanders(claims: list[Claim]) -> list[Claim]:
     sizes = [sum(path.stat().st_size for path in files) for _, files in claims]
     main = [claim for claim in claims if not all(_OFTEN_BESIDE.fullmatch(path.name) for path in claim[1])]
     return main if claims[sizes.index(max(sizes))] in main else claims
@@ -117,7 +127,7 @@ def _is_claimed(source: Source, path: Path) -> bool:
 
 
 def _undetected(
-    roots: Sequence[Path], files: list[Path], sources: Sequence[Source], claims: list[tuple[Source, list[Path]]]
+    roots: Sequence[Path], files: list[Path], sources: Sequence[Source], claims: list[Claim]
 ) -> ShardsetError:
     holds = "with the other sources, holds" if len(roots) > 1 else "holds"
     if claims:

@@ -133,6 +133,14 @@ def test_verify_sees_another_type_in_lists_of_numbers(old, new, other):
         verify(new)
 
 
+@pytest.mark.parametrize("task_size", [None, 1])
+def test_an_empty_list_fits_arrays_of_any_rank(old, new, task_size):
+    for number, boxes in enumerate([[], np.ones((2, 4), "f4"), []]):
+        dump(old / f"part_{number}.pkl", [{"boxes": boxes}])
+    none = {"boxes": np.ones((0, 0), "f4")}
+    assert_items(converted(old, new, task_size=task_size, workers=1), [none, {"boxes": np.ones((2, 4), "f4")}, none])
+
+
 def test_lists_of_complex_numbers(old, new):
     dump(old / "a.pkl", [{"v": [np.complex64(1j)], "w": [np.complex64(2), None]}])
     item = {"v": np.complex64([1j]), "w": [{"real": 2.0, "imag": 0.0}, None], "w@dtypes": ["complex64[]", None]}

@@ -1,4 +1,4 @@
-"""The helper process's side: reads one HDF5 file with h5py, and nothing outside that file.
+"""Reads one HDF5 file with h5py, and nothing outside that file. It runs in the helper process.
 
 It uses h5py's low-level calls, which are several times faster on small datasets.
 """
@@ -6,7 +6,6 @@ It uses h5py's low-level calls, which are several times faster on small datasets
 import importlib
 import math
 import os
-import pickle
 import re
 import signal
 import tempfile
@@ -24,7 +23,7 @@ from ..file_bytes import mapped
 from ..tree import beside
 from ..values import text_or_bytes
 from .heaps import STRING, Heaps
-from .nodes import Encoded, InPlace, Spilled
+from .nodes import Encoded, InPlace, Spilled, Survey
 from .values import Attributes, as_leaf
 
 METADATA_CACHE_BYTES = 1 << 20
@@ -35,26 +34,7 @@ SLOWEST_BYTES_A_SECOND = 1 << 20
 _NUMBER = re.compile(rb"0|[1-9][0-9]{0,17}")
 
 
-def serve() -> None:
-    """Answers the calls of `process.call` until there are no more."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C then frees a thread that waits for an answer.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # A filter plugin may print.
-    calls = os.fdopen(0, "rb")
-    while calls.peek(1):
-        function, (path, *arguments) = pickle.load(calls)
-        try:
-            with _Hdf5File(path) as file:
-                answer = pickle.dumps(getattr(file, function)(*arguments), 5)
-        except ShardsetError as error:
-            answer = pickle.dumps(error)
-        except Exception as error:
-            answer = pickle.dumps(ShardsetError(f"cannot be read ({type(error).__name__}: {error})."))
-        answers.write(answer)
-        answers.flush()
-
-
-class _Hdf5File:
+class Hdf5File:
     def __init__(self, path: Path) -> None:
         self.seconds, self.data = HDF5_SECONDS.value, mapped(path)
         self._allow_time()
@@ -70,28 +50,16 @@ class _Hdf5File:
         cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
         self.file.id.set_mdc_config(cache)
 
-    def __enter__(self) -> "_Hdf5File":
+    def __enter__(self) -> "Hdf5File":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.file.close()
 
-    def survey(self) -> tuple[dict[str, Any] | None, dict[str, Any], int, int]:
-        """The datasets by path, unless the top level is numbered groups; the attributes; and, of those groups,
-        how many there are and one more than their greatest number."""
-        present, count, strays = 0, 0, list[bytes]()
-
-        def visit(name: bytes) -> None:
-            nonlocal present, count
-            self._allow_time()
-            if _NUMBER.fullmatch(name):
-                present, count = present + 1, max(count, int(name) + 1)
-            else:
-                strays.append(name)
-
-        self.root.links.iterate(visit)
+    def survey(self) -> Survey:
+        present, count, strays = self._top_level()
         if not strays:
-            return None, beside(self.attributes.of(self.root), self._user_block()), present, count
+            return Survey(None, beside(self.attributes.of(self.root), self._user_block()), present, count)
         if present and isinstance(self._at_the_top(b"%d" % (count - 1)), h5g.GroupID):
             raise ShardsetError(
                 f"its top level holds {strays[0].decode(errors='replace')!r} beside groups named 0, 1, 2 and so on. "
@@ -101,7 +69,7 @@ class _Hdf5File:
         self._collect(self.root, b"", "", 0, nodes, attributes)
         own = {name[1:]: value for name, value in attributes.items() if name.startswith("@")}
         inner = {name: value for name, value in attributes.items() if not name.startswith("@")}
-        return nodes, beside(beside(own, inner), self._user_block()), 0, 0
+        return Survey(nodes, beside(beside(own, inner), self._user_block()))
 
     def read_groups(self, start: int, stop: int) -> list[dict[str, Any]]:
         """The first few of some numbered groups: datasets by their path, and attributes as `meta/<path>@<name>`.
@@ -145,6 +113,21 @@ class _Hdf5File:
         if hasattr(signal, "setitimer"):
             slow_read = min(size, 1 << 30) // SLOWEST_BYTES_A_SECOND
             signal.setitimer(signal.ITIMER_VIRTUAL, self.seconds + slow_read)
+
+    def _top_level(self) -> tuple[int, int, list[bytes]]:
+        """How many of its names are numbers, one more than the greatest of those, and the other names."""
+        present, count, strays = 0, 0, list[bytes]()
+
+        def visit(name: bytes) -> None:
+            nonlocal present, count
+            self._allow_time()
+            if _NUMBER.fullmatch(name):
+                present, count = present + 1, max(count, int(name) + 1)
+            else:
+                strays.append(name)
+
+        self.root.links.iterate(visit)
+        return present, count, strays
 
     def _at_the_top(self, link: bytes) -> Any:
         return _follow(self.root, link, self.root.links.get_info(link).type, link.decode())

@@ -1,6 +1,15 @@
-"""What the process that runs libhdf5 says of an array instead of sending it."""
+"""What the process that runs libhdf5 says of a file, and of an array instead of sending it."""
 
 from typing import Any, NamedTuple
+
+
+class Survey(NamedTuple):
+    """`nodes` are the datasets by path, or None if the top level has `present` of the numbers below `stop`."""
+
+    nodes: dict[str, Any] | None
+    attributes: dict[str, Any]
+    present: int = 0
+    stop: int = 0
 
 
 class InPlace(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 from ....format import ShardsetError
 from ...limits import HDF5_SECONDS
 
-_SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {__package__}.library as library; library.serve()"
+_SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {__package__}.helper as helper; helper.serve()"
 _SETTINGS = ("SHARDSET_", "HDF5_", "TMPDIR")
 
 
