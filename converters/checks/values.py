@@ -16,6 +16,9 @@ from ..containers.tree import Tagged
 from ..containers.values import JSON_DTYPES, LISTS, NUMPY_NUMBERS, SCALARS, from_json, plain
 from .cursor import Place
 
+_LEAVES = SCALARS | NUMPY_NUMBERS
+_EXACT = SCALARS - {float}  # Being equal is all that these need.
+
 
 class OtherNumber(ShardsetError):
     """The names, types and shapes agree, and a number does not."""
@@ -77,7 +80,7 @@ class ValueCheck:
 
 def same(value: Any, found: Any, floats_for_ints: bool) -> bool:
     """Whether `found`, which is made of Python's own values, is the source's `value`."""
-    if type(value) not in SCALARS:
+    if type(value) not in SCALARS and type(value) is not list:
         value, found = _as_python(value), _as_python(found) if type(found) is complex else found
     if isinstance(value, list | tuple):
         if type(found) is not list or len(value) != len(found):
@@ -122,18 +125,18 @@ def _fits(dtype: DType, field: Field) -> bool:
 
 def _has_types(value: Any, noted: Any, field: Field) -> bool:
     """Whether the field, or else what is `noted` beside it, shows the type of each number in a value."""
-    if isinstance(value, Mapping):
-        noted = {} if noted is None else noted
-        alike = type(noted) is dict and noted.keys() <= value.keys()
-        return alike and all(_has_types(entry, noted.get(key), field) for key, entry in value.items())
-    if not isinstance(value, list | tuple):
-        return _has_type(value, noted, field)
-    if noted is not None:
+    if isinstance(value, (list, tuple)):
+        if noted is None:
+            types = set(map(type, value))
+            samples = [kind() for kind in types - _EXACT] if types <= _LEAVES else value  # One of a type will do.
+            return not samples or all(_has_types(entry, None, field) for entry in samples)
         alike = type(noted) is list and len(noted) == len(value)
         return alike and all(map(_has_types, value, noted, itertools.repeat(field)))
-    types = set(map(type, value))
-    samples = [kind() for kind in types] if types <= SCALARS | NUMPY_NUMBERS else value
-    return all(_has_types(entry, None, field) for entry in samples)
+    if type(value) in _LEAVES or not isinstance(value, Mapping):
+        return _has_type(value, noted, field)
+    noted = {} if noted is None else noted
+    alike = type(noted) is dict and noted.keys() <= value.keys()
+    return alike and all(_has_types(entry, noted.get(key), field) for key, entry in value.items())
 
 
 def _has_type(leaf: Any, noted: Any, field: Field) -> bool:
