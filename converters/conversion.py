@@ -15,7 +15,7 @@ from ..format.errors import StrPath
 from ..format.spec.manifest import MANIFEST, is_dataset
 from ..format.write.appending import check_mode
 from ..format.write.shards import SHARD_SIZE
-from .items.fellows import check_one_reading
+from .items.readings import check_one_reading
 from .jobs.resuming import WorkFolder
 from .jobs.running import Progress
 from .jobs.workers import Workers

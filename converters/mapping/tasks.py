@@ -37,6 +37,7 @@ class _Raised(Exception):
 class MappedTask(ConversionTask):
     """Its result's metadata also lists the fields that the function was `given`."""
 
+    keeps_dtypes = False
     function: UserFunction
 
     def write(self, path: Path) -> None:

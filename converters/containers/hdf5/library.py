@@ -1,4 +1,4 @@
-"""The helper process's side: reads one HDF5 file with h5py, and nothing outside that file.
+"""Reads one HDF5 file with h5py, and nothing outside that file. It runs in the helper process.
 
 It uses h5py's low-level calls, which are several times faster on small datasets.
 """
@@ -6,7 +6,6 @@ It uses h5py's low-level calls, which are several times faster on small datasets
 import importlib
 import math
 import os
-import pickle
 import re
 import signal
 import tempfile
@@ -22,8 +21,9 @@ from ....format.errors import BadValue
 from ...limits import HDF5_SECONDS, check_depth, check_fields, check_shape
 from ..file_bytes import mapped
 from ..tree import beside
+from ..values import text_or_bytes
 from .heaps import STRING, Heaps
-from .nodes import Encoded, InPlace, Spilled
+from .nodes import Encoded, InPlace, Spilled, Survey
 from .values import Attributes, as_leaf
 
 METADATA_CACHE_BYTES = 1 << 20
@@ -34,26 +34,7 @@ SLOWEST_BYTES_A_SECOND = 1 << 20
 _NUMBER = re.compile(rb"0|[1-9][0-9]{0,17}")
 
 
-def serve() -> None:
-    """Answers the calls of `process.call` until there are no more."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C then frees a thread that waits for an answer.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # A filter plugin may print.
-    calls = os.fdopen(0, "rb")
-    while calls.peek(1):
-        function, (path, *arguments) = pickle.load(calls)
-        try:
-            with _Hdf5File(path) as file:
-                answer = pickle.dumps(getattr(file, function)(*arguments), 5)
-        except ShardsetError as error:
-            answer = pickle.dumps(error)
-        except Exception as error:
-            answer = pickle.dumps(ShardsetError(f"cannot be read ({type(error).__name__}: {error})."))
-        answers.write(answer)
-        answers.flush()
-
-
-class _Hdf5File:
+class Hdf5File:
     def __init__(self, path: Path) -> None:
         self.seconds, self.data = HDF5_SECONDS.value, mapped(path)
         self._allow_time()
@@ -69,29 +50,17 @@ class _Hdf5File:
         cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
         self.file.id.set_mdc_config(cache)
 
-    def __enter__(self) -> "_Hdf5File":
+    def __enter__(self) -> "Hdf5File":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.file.close()
 
-    def survey(self) -> tuple[dict[str, Any] | None, dict[str, Any], int, int]:
-        """The datasets by path, unless the top level is numbered groups; the attributes; and, of those groups,
-        how many there are and one more than their greatest number."""
-        present, count, strays = 0, 0, list[bytes]()
-
-        def visit(name: bytes) -> None:
-            nonlocal present, count
-            self._allow_time()
-            if _NUMBER.fullmatch(name):
-                present, count = present + 1, max(count, int(name) + 1)
-            else:
-                strays.append(name)
-
-        self.root.links.iterate(visit)
+    def survey(self) -> Survey:
+        present, count, strays = self._top_level()
         if not strays:
-            return None, self.attributes.of(self.root), present, count
-        if present and self._is_group(b"%d" % (count - 1)):
+            return Survey(None, beside(self.attributes.of(self.root), self._user_block()), present, count)
+        if present and isinstance(self._at_the_top(b"%d" % (count - 1)), h5g.GroupID):
             raise ShardsetError(
                 f"its top level holds {strays[0].decode(errors='replace')!r} beside groups named 0, 1, 2 and so on. "
                 "Such a layout needs a source of your own."
@@ -99,10 +68,14 @@ class _Hdf5File:
         nodes, attributes = dict[str, Any](), dict[str, Any]()
         self._collect(self.root, b"", "", 0, nodes, attributes)
         own = {name[1:]: value for name, value in attributes.items() if name.startswith("@")}
-        return nodes, beside(own, {name: value for name, value in attributes.items() if not name.startswith("@")}), 0, 0
+        inner = {name: value for name, value in attributes.items() if not name.startswith("@")}
+        return Survey(nodes, beside(beside(own, inner), self._user_block()))
 
     def read_groups(self, start: int, stop: int) -> list[dict[str, Any]]:
-        """The first few of some numbered groups: datasets by their path, and attributes as `meta/<path>@<name>`."""
+        """The first few of some numbered groups: datasets by their path, and attributes as `meta/<path>@<name>`.
+
+        A numbered dataset stands for a group that has it as `values`.
+        """
         groups = []
         for number in range(start, min(stop, start + MOST_GROUPS)):
             link, nodes, attributes = b"%d" % number, dict[str, Any](), dict[str, Any]()
@@ -110,10 +83,8 @@ class _Hdf5File:
             self.links_followed = 0
             try:
                 if self.root.links.exists(link):
-                    group = _follow(self.root, link, self.root.links.get_info(link).type, link.decode())
-                    if not isinstance(group, h5g.GroupID):
-                        raise ShardsetError(f"{link.decode()!r} is not a group of datasets.")
-                    self._collect(group, link, "", 0, nodes, attributes)
+                    node = self._at_the_top(link)
+                    self._collect(node, link, "" if isinstance(node, h5g.GroupID) else "values", 0, nodes, attributes)
             except ShardsetError as error:
                 raise BadValue(error.problem, item=number) from None
             groups.append(beside(nodes, {f"meta/{name}": value for name, value in attributes.items()}))
@@ -143,8 +114,28 @@ class _Hdf5File:
             slow_read = min(size, 1 << 30) // SLOWEST_BYTES_A_SECOND
             signal.setitimer(signal.ITIMER_VIRTUAL, self.seconds + slow_read)
 
-    def _is_group(self, link: bytes) -> bool:
-        return isinstance(_follow(self.root, link, self.root.links.get_info(link).type, link.decode()), h5g.GroupID)
+    def _top_level(self) -> tuple[int, int, list[bytes]]:
+        """How many of its names are numbers, one more than the greatest of those, and the other names."""
+        present, count, strays = 0, 0, list[bytes]()
+
+        def visit(name: bytes) -> None:
+            nonlocal present, count
+            self._allow_time()
+            if _NUMBER.fullmatch(name):
+                present, count = present + 1, max(count, int(name) + 1)
+            else:
+                strays.append(name)
+
+        self.root.links.iterate(visit)
+        return present, count, strays
+
+    def _at_the_top(self, link: bytes) -> Any:
+        return _follow(self.root, link, self.root.links.get_info(link).type, link.decode())
+
+    def _user_block(self) -> dict[str, str | bytes]:
+        """What a program has written before HDF5's own header, without the zeros that pad it."""
+        content = bytes(self.data[: self.file.userblock_size]).rstrip(b"\0")
+        return {"user_block": text_or_bytes(content)} if content else {}
 
     def _collect(
         self, node: Any, address: bytes, name: str, depth: int, nodes: dict[str, Any], attributes: dict[str, Any]
@@ -210,7 +201,8 @@ class _Hdf5File:
             if labels := h5py.check_enum_dtype(dtype.base):
                 attributes[f"{path}@enum"] = labels
             step = chunk * max(1, ANSWER_BYTES // max(chunk * row_size, 1))
-            leaf_type = np.dtype(str if h5py.check_string_dtype(dtype.base) else dtype.base.str)
+            is_text = dtype.base.kind in "Mm" or h5py.check_string_dtype(dtype.base)
+            leaf_type = np.dtype(str if is_text else dtype.base.str)
             lazy = Encoded(address, members, leaf_type, shape + dtype.shape, step)
             nodes[path] = _member(whole, members) if is_small else lazy
 
@@ -249,7 +241,7 @@ def _members(dtype: np.dtype[Any], name: str) -> list[tuple[tuple[str, ...], np.
     """The path and type of each value in a record; a plain type has one, with an empty path."""
     if dtype.names:
         return [((member, *path), leaf) for member in dtype.names for path, leaf in _members(dtype[member], name)]
-    if h5py.check_ref_dtype(dtype.base) or dtype.base.kind not in "biufcSOV" or dtype.base.names:
+    if h5py.check_ref_dtype(dtype.base) or dtype.base.kind not in "biufcSOVMm" or dtype.base.names:
         raise ShardsetError(f"{name!r} has the type {dtype}; only numbers, text and records of those can be stored.")
     return [((), dtype)]
 

@@ -102,7 +102,7 @@ def test_a_state_of_other_weights_is_refused(store, change):
 @pytest.mark.parametrize("option", [{"weights": np.ones(COUNT)}, {"balance": "speaker"}, {"samples": 5}])
 def test_other_readers_are_sent_to_mix(store, option):
     for reader in (Rows(store), Windows(store, 4), Packs(store, 64), Mix([Items(store)], [1], 9), range(COUNT)):
-        with pytest.raises(UsageError, match="join them in a Mix"):
+        with pytest.raises(UsageError, match="give it a reader for each share"):
             Sampler(reader, 4, **option)
 
 
