@@ -106,7 +106,7 @@ def test_each_field_is_filled_from_where_it_ends(new):
 def test_new_values_take_the_kind_that_their_field_has(new):
     write(new, [{"n": 0, "f": 0.5, "j": ["a"], "d": {"k": 1}}, {"n": 1}])
     with pytest.raises(ShardsetError, match="new: field 'f': found float32"):
-        add_fields(new, lambda batch: {"f": [np.float32(1)]}, "n", fill="f", workers=0)
+        add_fields(new, lambda batch: {"f": [np.ones((), np.float32)]}, "n", fill="f", workers=0)
     add_fields(new, lambda batch: {"f": [2], "j": [[1]], "d": [{"k": 2}]}, "n", fill=["f", "j", "d"], workers=0)
     assert_same(Store(new)[1], {"n": np.array(1), "f": np.array(2.0), "j": [1], "d": {"k": 2}})
     add_fields(new, lambda batch: {"d": [{"k": 3}] * 2}, "n", replace="d", workers=0)
