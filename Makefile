@@ -17,7 +17,7 @@ test-all: test test-slow
 
 seaweedfs: .venv/seaweedfs/bin/weed
 
-bench: .venv/installed-bench
+bench: .venv/installed-bench seaweedfs
 	$(BIN)/python benchmarks/loading.py cached
 	$(BIN)/python benchmarks/loading.py uncached
 	$(BIN)/python benchmarks/scaling.py
@@ -25,6 +25,10 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/checks.py cached
 	$(BIN)/python benchmarks/checks.py uncached
 	$(BIN)/python benchmarks/options.py
+	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/transforming.py
+	$(BIN)/python benchmarks/remote.py
+	$(BIN)/python benchmarks/copying.py
 
 # mypy finds a package by its folder's name, so it reads the checkout through a link called shardset.
 lint: .venv/installed-test

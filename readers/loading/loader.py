@@ -32,7 +32,7 @@ from .sampling import Sampling
 Group = tuple[list[Any], Any, list[Cursor], list[bool]]
 
 _MOST_THREADS = 4
-_GROUP_BYTES, _GROUP_BATCHES = 6 * 2**20, 32  # small batches change threads together, but still fit in the CPU's cache
+_GROUP_BYTES, _GROUP_BATCHES = 4 * 2**20, 32  # small batches change threads together, but still fit in the CPU's cache
 _PLAN_SPANS = 2**19  # which bounds a plan's memory where a sample has many
 
 
