@@ -128,7 +128,7 @@ def extension(
 
 
 def known_traits(store: Store) -> dict[str, Traits]:
-    """So that whole numbers join a field of floats, and anything one of JSON, as they would have in one job."""
+    """So that whole numbers join floats, empty lists any rank, and anything JSON, as they would have in one job."""
     return {name: traits for name, field in store.fields.items() if (traits := _traits(field))}
 
 
@@ -173,6 +173,7 @@ def _moved(each: Round, now: Record, folder: Path) -> Record:
 def _traits(field: Field) -> Traits | None:
     if field.kind == "json":
         return IRREGULAR
-    if field.dtype.kind != "f" or not len(field.values):
+    rank = len(field.shape)
+    if field.kind != "array" or not len(field.values) or (field.dtype.kind != "f" and rank < 2):
         return None
-    return Traits({"float", f"rank {len(field.shape)}"}) if field.dtype == "float64" else traits_of_dtype(field.dtype)
+    return Traits({"float", f"rank {rank}"}) if field.dtype == "float64" else traits_of_dtype(field.dtype, rank)

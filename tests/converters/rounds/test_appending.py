@@ -148,6 +148,13 @@ def test_values_take_the_kind_that_their_field_has(old, new):
         append(lines(old / "part_2.jsonl", 0.5).parent, new)
 
 
+@pytest.mark.parametrize("number", [1, 0.5])
+def test_an_empty_list_takes_the_rank_that_its_field_has(old, new, number):
+    append(lines(old / "part_0.jsonl", {"boxes": [[number, 2], [3, 4]]}).parent, new)
+    append(lines(old / "part_1.jsonl", {"boxes": []}).parent, new)
+    assert [item["boxes"].tolist() for item in Store(new)] == [[[number, 2], [3, 4]], []] and verified(new).items == 2
+
+
 def test_other_options_and_merged_datasets_are_refused(old, new, tmp_path):
     append(lines(old / "part_0.jsonl", 1).parent, new, cast={"n": "int8"})
     with pytest.raises(UsageError, match=r"converted with --cast {'n': 'int8'}"):
