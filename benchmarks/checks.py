@@ -13,7 +13,7 @@ import measure
 import numpy as np
 from workloads import SIZES, Workload
 
-UNCACHED_SHARE = 0.015  # under the share at which a reader turns to larger blocks
+UNCACHED_SHARES = 0.015, 0.15  # of an epoch: before and after a reader turns to larger blocks
 
 
 def use_version(folder: str) -> None:
@@ -53,14 +53,16 @@ def cached(work: Workload, path: Path, options: dict[str, Any], seed: int) -> di
 def uncached(work: Workload, path: Path, options: dict[str, Any], seed: int) -> dict[str, float]:
     from shardset.readers import Loader
 
-    def read() -> None:
+    def speed(share: float) -> float:
+        measure.evict(path)
+        return 1 / measure.seconds(lambda: read(max(1, int(work.count / work.batch * share))))
+
+    def read(steps: int) -> None:
         loader = Loader(open_reader(work, path, options), work.batch, seed=seed)
-        steps = max(1, int(work.count / work.batch * UNCACHED_SHARE))
         loader.seek(0, work.count - steps * work.batch)  # so that it reads no further ahead
         measure.drain(loader)
 
-    measure.evict(path)
-    return {"uncached": 1 / measure.seconds(read)}
+    return {f"{share:.1%} of an epoch": speed(share) for share in UNCACHED_SHARES}
 
 
 def compare(args: argparse.Namespace, root: Path) -> dict[str, list[float]]:
