@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import random
 import statistics
 import sys
 import tempfile
@@ -80,10 +81,10 @@ def compare(args: argparse.Namespace, root: Path) -> dict[str, list[float]]:
                     writer.submit(write, work, path).result()
             measure.evict(path, reload=case is cached)
             runs: dict[str, list[dict[str, float]]] = {version: [] for version in versions}
-            for seed, (version, options) in itertools.product(range(1 + args.rounds), versions.items()):
-                runs[version].append(
-                    processes[version].submit(case, work, path, options | {"io": args.io}, seed).result()
-                )
+            for seed in range(1 + args.rounds):
+                for version in random.sample(list(versions), len(versions)):  # as a run slows the one after it
+                    options = versions[version] | {"io": args.io}
+                    runs[version].append(processes[version].submit(case, work, path, options, seed).result())
             for figure, version in itertools.product(runs["on"][0], list(versions)[1:]):
                 ours, theirs = (statistics.median(run[figure] for run in runs[v][1:]) for v in ("on", version))
                 ratios.setdefault(f"{figure}, beside {version}", []).append(ours / theirs)
