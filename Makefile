@@ -18,7 +18,7 @@ test-all: test test-slow
 seaweedfs: .venv/seaweedfs/bin/weed
 
 bench: .venv/installed-bench seaweedfs
-	$(BIN)/python benchmarks/loading.py cached
+	$(BIN)/python benchmarks/loading.py cached $(if $(CHART),--chart $(CHART))
 	$(BIN)/python benchmarks/loading.py uncached
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/features.py
