@@ -1,6 +1,7 @@
 """How reading behaves at the extremes: `scaling.py [CASE ...]`. Each case runs in a process of its own."""
 
 import functools
+import itertools
 import json
 import mmap
 import os
@@ -13,7 +14,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -175,22 +176,26 @@ def steps(root: Path) -> None:
         for _ in range(spins):
             pprint.pformat(SIZES, width=20)
 
-    def train(step: Callable[[], None], batches: Callable[[], Iterable[Any]]) -> None:
-        for _, _batch in zip(range(50), batches(), strict=False):
+    def train(step: Callable[[], None], batches: Iterator[Any]) -> float:
+        """Turns are short, so that both loops meet the same noise. Reading ahead ends before the next turn."""
+        start = time.perf_counter()
+        for _ in itertools.islice(batches, 10):
             step()
+        elapsed = time.perf_counter() - start
+        time.sleep(0.01)
+        return elapsed
 
     spins = 100
     spins = int(spins * 0.02 / seconds(busy, 5))  # a fixed amount of work, so that lost time shows
-    row("20 ms steps, Loader / preloaded list", "busy", "sleeping")
+    row("20 ms steps, Loader / a preloaded batch", "busy", "sleeping")
     for name in SIZES:
         contender, ratios = written(name, root / name), []
         reader = contender.reader()
-        loader = Loader(reader, contender.work.batch, epochs=None)
-        drain(loader, len(reader) // contender.work.batch)
-        preloaded = [next(iter(loader))] * 50
+        loaded = iter(Loader(reader, contender.work.batch, epochs=None))
+        drain(loaded, len(reader) // contender.work.batch)
+        preloaded = itertools.repeat(next(loaded))
         for step in (busy, functools.partial(time.sleep, 0.02)):
-            loops = [functools.partial(train, step, source.__iter__) for source in (loader, preloaded)]
-            ratios.append(f"{statistics.median(seconds(loops[0]) / seconds(loops[1]) for _ in range(5)):.3f}")
+            ratios.append(f"{statistics.median(train(step, loaded) / train(step, preloaded) for _ in range(25)):.3f}")
         row(name, *ratios)
 
 
