@@ -99,9 +99,8 @@ def _inventories(stores: Sequence[Store], checks: Sequence[Check], found: Sequen
 
 
 def _check_attachments(store: Store, inventories: Sequence[Inventory]) -> None:
-    stored = store.attachments
     for name, path in (pair for inventory in inventories for pair in inventory.attachments.items()):
-        if not holds_attachment(stored, name, path):
+        if not holds_attachment(store, name, path):
             raise ShardsetError(f"its copy in {store.path} is missing or differs.", path)
 
 

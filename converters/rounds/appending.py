@@ -101,7 +101,7 @@ class Extension(Target):
         """One whose name is taken is called "<a number>/<name>"."""
         taken = self.store.attachments
         for name, path in self.inventory.attachments.items():
-            if not holds_attachment(taken, name, path):
+            if not holds_attachment(self.store, name, path):
                 names = itertools.chain([name], (f"{number}/{name}" for number in itertools.count(1)))
                 yield revision.attach(path, next(each for each in names if each not in taken))
 

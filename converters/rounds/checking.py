@@ -3,14 +3,16 @@
 import filecmp
 import functools
 import itertools
-import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from io import FileIO
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from ...format import Part, ShardsetError
+from ...format import Part, ShardsetError, Store
+from ...format.spec.pages import digest
+from ...format.spec.rules import locate
 from ...format.write.shards import SHARD_SIZE
 from ...format.write.values import plain_metadata
 from ..checks.files import FilePart, compare_files
@@ -69,12 +71,13 @@ class Check:
                 raise ShardsetError(cause, each.piece.path)
 
 
-def holds_attachment(stored: Mapping[str, Path], name: str, path: Path) -> bool:
+def holds_attachment(store: Store, name: str, path: Path) -> bool:
     """A later round may have named it from another folder, or found its name taken."""
-    names, base = [name] if name in stored else [], posixpath.basename(name)
-    alike = (other for other in stored if posixpath.basename(other) == base)
-    with reading(path):
-        return any(filecmp.cmp(path, stored[each], shallow=False) for each in itertools.chain(names, alike))
+    with reading(path), FileIO(path) as file:
+        sha256, _ = digest(file)
+        same = (each for each in store.manifest.attachments if each.sha256 == sha256)
+        alike = (each for each in same if PurePosixPath(each.name).name == PurePosixPath(name).name)
+        return any(filecmp.cmp(path, locate(store.path, each.path), shallow=False) for each in alike)
 
 
 def _check_documents(each: Round) -> None:
